@@ -1,0 +1,1 @@
+"""Runs each peer, in the peers' own environment."""

@@ -1,0 +1,67 @@
+"""Compiling for the CPU, with a disk cache that follows every source file a kernel depends on."""
+
+import hashlib
+import re
+import sys
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.extending import register_jitable
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Everything in fastmath but the assumption that there is no NaN and no infinity.
+FAST_MATH = {"contract", "reassoc", "nsz", "arcp", "afn"}
+_OPTIONS: dict[str, Any] = {"fastmath": FAST_MATH, "error_model": "numpy"}
+_KERNEL_IMPORT = re.compile(r"^from (diffeo\.kernels[\w.]*) import", re.MULTILINE)
+
+PORTABLE_FUNCTIONS: list[Callable[..., Any]] = []
+
+
+def portable(function: Function) -> Function:
+    """Per-point mathematics: inlined into CPU loops and GPU threads alike. It may not allocate."""
+    PORTABLE_FUNCTIONS.append(function)
+    return register_jitable(forceinline=True, _nrt=False, **_OPTIONS)(function)
+
+
+def cpu_helper(function: Function) -> Function:
+    """A part of a CPU loop. It may allocate scratch arrays."""
+    return register_jitable(**_OPTIONS)(function)
+
+
+def cpu_function(function: Function) -> Function:
+    """A serial CPU routine that Python calls: compiled on first use, cached on disk, free of the GIL."""
+    dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    dispatcher._cache = _SourceCache(function)
+    return dispatcher
+
+
+@cache
+def source_digest(module: str) -> str:
+    """A hash of a module's source, and of all that it imports with `from diffeo.kernels.x import`."""
+    sources: dict[str, str] = {}
+    pending = [module]
+    while pending:
+        name = pending.pop()
+        if name not in sources and name in sys.modules:
+            sources[name] = Path(str(sys.modules[name].__file__)).read_text(encoding="utf-8")
+            pending += _KERNEL_IMPORT.findall(sources[name])
+    return hashlib.sha256(repr(sorted(sources.items())).encode()).hexdigest()
+
+
+class _SourceCache(FunctionCache):
+    """Numba's cache misses changes to callees, and processes race on its shared index.
+
+    This one keeps an index for each signature and each state of the sources.
+    """
+
+    def _index_key(self, sig: Any, codegen: Any) -> str:
+        function = self._py_func
+        facts = (source_digest(function.__module__), str(sig), codegen.magic_tuple(), sys.version)
+        key = hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
+        self._cache_file = IndexDataCacheFile(self.cache_path, f"{function.__qualname__}-{key}", key)
+        return key

@@ -1,0 +1,27 @@
+"""Sizes past which input is refused, before memory or time is spent on it."""
+
+from dataclasses import dataclass
+
+from diffeo.errors import LimitError
+
+
+@dataclass(frozen=True)
+class Limit:
+    """The most of one kind of thing that diffeo accepts."""
+
+    most: int
+    unit: str
+
+    def check(self, found: float, subject: object, remedy: str = "") -> None:
+        """Refuse `subject`, a file or an argument, if `found` is too large (or NaN)."""
+        if not found <= self.most:
+            message = f"{subject} needs {found:,.0f} {self.unit}, and the limit is {self.most:,}. {remedy}"
+            raise LimitError(message.strip())
+
+
+VOXELS = Limit(2**30, "voxels")
+POINTS = Limit(50_000_000, "points")
+CONTROL_POINTS = Limit(1_000_000, "control points")
+CELLS = Limit(10_000_000, "cells")
+STEPS = Limit(10_000, "integration steps")
+UNPACKED_BYTES = Limit(2**33, "bytes when unpacked")

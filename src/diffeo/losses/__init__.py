@@ -1,0 +1,1 @@
+"""The mismatch of two data objects."""

@@ -1,0 +1,1 @@
+"""Minimisers and samplers on plain arrays."""

@@ -1,0 +1,1 @@
+"""Spaces of warps, and the warps themselves."""

@@ -1,0 +1,257 @@
+"""Warps: exponentials of parameters, and their compositions."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from diffeo.data import checks
+from diffeo.data.coerce import as_data
+from diffeo.data.grid import Grid
+from diffeo.data.image import Image
+from diffeo.data.interpolation import INTERPOLATIONS, resample
+from diffeo.data.shape import Shape
+from diffeo.data.storable import Storable
+from diffeo.errors import InputError
+from diffeo.kernels.devices import Array, kernel_ready, namespace
+from diffeo.spaces.batches import checked_params, checked_points, common_batch
+from diffeo.spaces.space import Flow, Gradients, Space
+
+
+class Warp(Storable, ABC):
+    """An invertible map that carries points from moving (or template) to fixed (or subject).
+
+    A warp found from data remembers the grids it runs between, as `source` and `destination`.
+    """
+
+    ndim: int
+    batch: int | None = None
+    source: Grid | None = None
+    destination: Grid | None = None
+
+    @abstractmethod
+    def carry(self, points: Array | Grid, dtype: np.dtype, xp: Any, record: bool = False) -> Flow:
+        """`Space.flow` for this warp, on trusted `(batch or 1, n, ndim)` points of `dtype`, or a grid."""
+
+    @property
+    @abstractmethod
+    def arrays(self) -> tuple[Array, ...]:
+        """The arrays that define the warp. With the points, they decide the precision and the device."""
+
+    @abstractmethod
+    def _inverted(self) -> "Warp": ...
+
+    @property
+    def inverse(self) -> "Warp":
+        return self._inverted().between(self.destination, self.source)
+
+    def at(self, time: float) -> "Warp":
+        """The warp after `time`, which may be any real number. 0 is the identity and 1 is this warp."""
+        raise InputError("Only a single exponential has a time. Use space.exp(params).at(time) for a part.")
+
+    def between(self, source: Grid | None, destination: Grid | None) -> Self:
+        """The same map, remembering the grids of the data it comes from and goes to."""
+        warp = copy.copy(self)
+        warp.source, warp.destination = source, destination
+        return warp
+
+    def __matmul__(self, first: "Warp") -> "Composition":
+        if not isinstance(first, Warp):
+            return NotImplemented
+        parts = [part for w in (self, first) for part in (w.parts if isinstance(w, Composition) else [w])]
+        return Composition(tuple(parts), first.source or self.source, self.destination or first.destination)
+
+    def __call__(self, points: ArrayLike) -> Array:
+        """Where `(n, ndim)` points go."""
+        flow, batched, _ = self._flow(points)
+        return flow.moved if batched else flow.moved[0]
+
+    def vjp(self, points: ArrayLike, geometry: bool = False) -> tuple[Array, Callable[..., tuple[Any, ...]]]:
+        """The moved points, and `pullback(cotangent) -> (d_params, d_points)`.
+
+        With `geometry`, the pullback also returns the gradient for the space's geometry. A composition
+        gives a tuple for its parts, in the order in which they are written.
+        """
+        flow, batched, shared = self._flow(points, record=True)
+        moved = flow.moved if batched else flow.moved[0]
+
+        def pullback(cotangent: ArrayLike) -> tuple[Any, ...]:
+            seed = checks.finite_array(cotangent, "cotangent")
+            if seed.shape != moved.shape:
+                raise InputError(f"cotangent has shape {seed.shape}, but the moved points {moved.shape}.")
+            seed = kernel_ready(seed, moved.dtype, namespace(moved)).reshape(flow.moved.shape)
+            found = flow.pullback(seed, points=True, geometry=geometry)
+            d_params, d_geometry = self._summed_over_batch(found)
+            return (d_params, found.points.sum(axis=0) if shared else found.points, d_geometry)[: 2 + geometry]
+
+        return moved, pullback
+
+    def jacobian(self, points: ArrayLike) -> Array:
+        """`(n, ndim, ndim)`: entry `[k, i, j]` is the derivative of output i by input j at point k."""
+        flow, batched, _ = self._flow(points, record=True)
+        xp = namespace(flow.moved)
+        jacobians = xp.empty((*flow.moved.shape, self.ndim), flow.moved.dtype)
+        for axis in range(self.ndim):
+            seed = xp.zeros_like(flow.moved)
+            seed[..., axis] = 1
+            jacobians[:, :, axis] = flow.pullback(seed, params=False, points=True).points
+        return jacobians if batched else jacobians[0]
+
+    def jacobian_map(self, grid: Grid | None = None) -> Image:
+        """The Jacobian determinant on `grid` (default: the source's): above 1 where the warp expands."""
+        grid = grid or self.source
+        if grid is None or self.batch is not None:
+            raise InputError("A Jacobian map needs a single warp and a grid. Pass grid=.")
+        jacobians = self.jacobian(grid.points(grid.precision))
+        return Image(namespace(jacobians).linalg.det(jacobians).reshape(grid.shape), grid)
+
+    def apply(
+        self, data: Any, onto: Grid | None = None, interpolation: str = "linear", outside: str | float = "auto"
+    ) -> Any:
+        """Move data the way points move. For an image, that is image ∘ warp⁻¹.
+
+        Args:
+            data: An `Image`, a `Shape` or a bare array. A batch of warps gives a list, or stacks arrays.
+            onto: The grid of the result. Default: the warp's destination, or else the image's own.
+            interpolation: "linear", "cubic", "nearest", or "labels", which never invents a value.
+            outside: The value beyond the image, or "edge" to repeat its border. "auto" is 0 for medical
+                files, as in ITK, and "edge" for the rest.
+        """
+        checks.one_of(interpolation, INTERPOLATIONS, "interpolation")
+        thing = as_data(data, "data", self.source)
+        if thing.ndim != self.ndim:
+            raise InputError(f"data is {thing.ndim}-dimensional, but the warp is {self.ndim}-dimensional.")
+        if isinstance(thing, Shape):
+            shapes = self._moved_shapes(thing)
+            return shapes[0] if self.batch is None else shapes
+        grid = onto or self.destination or thing.grid
+        if not isinstance(grid, Grid) or grid.ndim != self.ndim:
+            raise InputError(f"onto must be a {self.ndim}-dimensional Grid, but is {onto!r}.")
+        xp = namespace(thing.array, *self.arrays)
+        exact = thing.array.dtype == np.float64 and checks.float_type(*self.arrays) == np.float64
+        dtype = np.result_type(np.float64 if exact else np.float32, grid.precision, thing.grid.precision)
+        origins = self.inverse.carry(grid, dtype, xp).moved
+        values = resample(xp.asarray(thing.channels())[None], thing.grid, origins, interpolation, outside)
+        values = values.reshape(len(values), -1, *grid.shape)
+        moved = values[:, 0] if thing is not data else [thing.with_channels(row, grid) for row in values]
+        return moved[0] if self.batch is None else moved
+
+    def _moved_shapes(self, shape: Shape) -> list[Shape]:
+        present = shape.present
+        points = np.full((self.batch or 1, *shape.points.shape), np.nan, shape.points.dtype)
+        points[:, present] = self(shape.points[present])
+        return [shape.replace(points=row) for row in points]
+
+    def _flow(self, points: ArrayLike, record: bool = False) -> tuple[Flow, bool, bool]:
+        """The flow of users' points; whether the result has a batch axis; whether the points lack one."""
+        array = checked_points(points, self.ndim)
+        shared = array.ndim == 2
+        batch = common_batch(self.batch, None if shared else len(array))
+        xp, dtype = namespace(array, *self.arrays), checks.float_type(array, *self.arrays)
+        rows = kernel_ready(array[None] if shared else array, dtype, xp)
+        return self.carry(rows, dtype, xp, record), batch is not None, shared
+
+    def _summed_over_batch(self, gradients: Gradients) -> tuple[Any, Any]:
+        """The gradients for parameters and geometry, in the shapes of those."""
+        d_params, _, d_geometry = gradients
+        if d_params is not None and self.batch is None:
+            d_params = d_params.sum(axis=0)
+        return d_params, None if d_geometry is None else d_geometry.sum(axis=0)
+
+
+class Exponential(Warp, kind="exponential"):
+    """The flow of a space's parameters up to `time`, or its inverse."""
+
+    def __init__(
+        self,
+        space: Space,
+        params: ArrayLike,
+        time: float = 1.0,
+        inverted: bool = False,
+        source: Grid | None = None,
+        destination: Grid | None = None,
+    ) -> None:
+        given = checked_params(params, space.shape)
+        self.space, self.ndim = space, space.ndim
+        self.params = given.astype(checks.float_type(given), order="C")
+        self.batch = None if given.shape == space.shape else len(given)
+        self.time, self.inverted = checks.number(time, "time"), inverted
+        self.source, self.destination = source, destination
+
+    @property
+    def arrays(self) -> tuple[Array, ...]:
+        return (self.params,)
+
+    def carry(self, points: Array | Grid, dtype: np.dtype, xp: Any, record: bool = False) -> Flow:
+        rows = kernel_ready(self.params, dtype, xp).reshape(-1, *self.space.shape)
+        if not isinstance(points, Grid) and len(points) > len(rows):
+            rows = xp.repeat(rows, len(points), axis=0)
+        return self.space.flow(rows, points, time=self.time, inverse=self.inverted, record=record)
+
+    def _inverted(self) -> "Exponential":
+        warp = copy.copy(self)
+        warp.inverted = not self.inverted
+        return warp
+
+    def at(self, time: float) -> "Exponential":
+        warp = copy.copy(self)
+        warp.time = self.time * checks.number(time, "time")
+        return warp
+
+    def state(self) -> dict[str, Any]:
+        keys = ("space", "params", "time", "inverted", "source", "destination")
+        return {key: getattr(self, key) for key in keys}
+
+    def __repr__(self) -> str:
+        return f"Exponential({self.space!r}, time={self.time:g}, inverted={self.inverted}, batch={self.batch})"
+
+
+class Composition(Warp, kind="composition"):
+    """`parts[0] @ parts[1] @ ...`: the last part acts first."""
+
+    def __init__(
+        self, parts: tuple[Warp, ...], source: Grid | None = None, destination: Grid | None = None
+    ) -> None:
+        if len({part.ndim for part in parts}) != 1:
+            raise InputError(f"Warps in {[part.ndim for part in parts]} dimensions cannot be composed.")
+        self.parts, self.ndim = parts, parts[0].ndim
+        self.batch = common_batch(*(part.batch for part in parts))
+        self.source, self.destination = source, destination
+
+    @property
+    def arrays(self) -> tuple[Array, ...]:
+        return tuple(array for part in self.parts for array in part.arrays)
+
+    def carry(self, points: Array | Grid, dtype: np.dtype, xp: Any, record: bool = False) -> Flow:
+        pullbacks = []
+        for part in reversed(self.parts):
+            points, part_pullback = part.carry(points, dtype, xp, record)
+            pullbacks.append(part_pullback)
+
+        def pullback(
+            cotangent: Array, *, params: bool = True, points: bool = False, geometry: bool = False
+        ) -> Gradients:
+            found = []
+            for part_pullback in reversed(pullbacks):
+                found.append(part_pullback(cotangent, params=params, points=True, geometry=geometry))
+                cotangent = found[-1].points
+            return Gradients(tuple(g.params for g in found), cotangent, tuple(g.geometry for g in found))
+
+        return Flow(points, pullback)
+
+    def _inverted(self) -> "Composition":
+        return Composition(tuple(part.inverse for part in reversed(self.parts)))
+
+    def _summed_over_batch(self, gradients: Gradients) -> tuple[Any, Any]:
+        each = zip(self.parts, gradients.params, gradients.geometry, strict=True)
+        d_params, d_geometry = zip(*(w._summed_over_batch(Gradients(p, None, g)) for w, p, g in each), strict=True)
+        return d_params, d_geometry
+
+    def state(self) -> dict[str, Any]:
+        return {"parts": self.parts, "source": self.source, "destination": self.destination}
+
+    def __repr__(self) -> str:
+        return " @ ".join(repr(part) for part in self.parts)

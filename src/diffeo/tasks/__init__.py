@@ -1,0 +1,1 @@
+"""Registration, atlases and statistics, written once for every space."""
