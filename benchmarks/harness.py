@@ -52,7 +52,10 @@ def run_peer(target, timeout=None, **arguments):
 
 def show(case, **figures):
     """Print one line of results."""
-    text = (f"{key}={value:.4g}" if isinstance(value, float) else f"{key}={value}" for key, value in figures.items())
+    text = (
+        f"{key}={value:.4g}" if isinstance(value, float) else f"{key}={value}"
+        for key, value in figures.items()
+    )
     print(f"{case}:", *text, flush=True)
 
 

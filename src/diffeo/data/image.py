@@ -64,7 +64,9 @@ class Image(Storable, kind="image"):
     def channels(self, dtype: Any = None) -> Array:
         """The values as a contiguous `(n_channels, *grid.shape)` array, which may share their memory."""
         xp = namespace(self.array)
-        first = self.array[None] if self.channel_axis is None else xp.moveaxis(self.array, self.channel_axis, 0)
+        first = (
+            self.array[None] if self.channel_axis is None else xp.moveaxis(self.array, self.channel_axis, 0)
+        )
         return kernel_ready(first, dtype, xp)
 
     def with_channels(self, channels: Array, grid: Grid | None = None) -> "Image":

@@ -82,7 +82,12 @@ class Shape(Storable, kind="shape"):
 
 def _checked_cells(cells: ArrayLike, n_points: int) -> np.ndarray:
     indices = checks.numeric_array(cells, "cells")
-    if indices.dtype.kind not in "iu" or indices.ndim != 2 or indices.shape[1] not in (2, 3) or not len(indices):
+    if (
+        indices.dtype.kind not in "iu"
+        or indices.ndim != 2
+        or indices.shape[1] not in (2, 3)
+        or not len(indices)
+    ):
         raise InputError(f"cells must be (m, 2) or (m, 3) integers, but is {indices.shape} {indices.dtype}.")
     if indices.min() < 0 or indices.max() >= n_points:
         raise InputError(f"cells refers to points {indices.min()} to {indices.max()}, of {n_points}.")

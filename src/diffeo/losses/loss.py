@@ -18,7 +18,9 @@ class Loss(Storable, ABC):
     compares: ClassVar[type]  # Image or Shape.
 
     @abstractmethod
-    def bind(self, moving: Any, fixed: Sequence[Any], weights: Array | None, dtype: Any, xp: Any) -> Comparison:
+    def bind(
+        self, moving: Any, fixed: Sequence[Any], weights: Array | None, dtype: Any, xp: Any
+    ) -> Comparison:
         """Prepare to compare warped copies of `moving` with each of `fixed`, on the device of `xp`.
 
         For images, `fixed` share a grid, predictions are `(batch, channels, *grid.shape)`, and `weights`

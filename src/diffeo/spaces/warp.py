@@ -85,7 +85,9 @@ class Warp(Storable, ABC):
             seed = kernel_ready(seed, moved.dtype, namespace(moved)).reshape(flow.moved.shape)
             found = flow.pullback(seed, points=True, geometry=geometry)
             d_params, d_geometry = self._summed_over_batch(found)
-            return (d_params, found.points.sum(axis=0) if shared else found.points, d_geometry)[: 2 + geometry]
+            return (d_params, found.points.sum(axis=0) if shared else found.points, d_geometry)[
+                : 2 + geometry
+            ]
 
         return moved, pullback
 
@@ -109,7 +111,11 @@ class Warp(Storable, ABC):
         return Image(namespace(jacobians).linalg.det(jacobians).reshape(grid.shape), grid)
 
     def apply(
-        self, data: Any, onto: Grid | None = None, interpolation: str = "linear", outside: str | float = "auto"
+        self,
+        data: Any,
+        onto: Grid | None = None,
+        interpolation: str = "linear",
+        outside: str | float = "auto",
     ) -> Any:
         """Move data the way points move. For an image, that is image ∘ warp⁻¹.
 
@@ -206,7 +212,9 @@ class Exponential(Warp, kind="exponential"):
         return {key: getattr(self, key) for key in keys}
 
     def __repr__(self) -> str:
-        return f"Exponential({self.space!r}, time={self.time:g}, inverted={self.inverted}, batch={self.batch})"
+        return (
+            f"Exponential({self.space!r}, time={self.time:g}, inverted={self.inverted}, batch={self.batch})"
+        )
 
 
 class Composition(Warp, kind="composition"):
@@ -247,7 +255,9 @@ class Composition(Warp, kind="composition"):
 
     def _summed_over_batch(self, gradients: Gradients) -> tuple[Any, Any]:
         each = zip(self.parts, gradients.params, gradients.geometry, strict=True)
-        d_params, d_geometry = zip(*(w._summed_over_batch(Gradients(p, None, g)) for w, p, g in each), strict=True)
+        d_params, d_geometry = zip(
+            *(w._summed_over_batch(Gradients(p, None, g)) for w, p, g in each), strict=True
+        )
         return d_params, d_geometry
 
     def state(self) -> dict[str, Any]:

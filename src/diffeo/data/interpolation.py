@@ -1,0 +1,161 @@
+"""Reading images at any world position."""
+
+from typing import Any
+
+import numpy as np
+
+from diffeo.data import checks
+from diffeo.data.grid import Grid
+from diffeo.kernels import interpolation as kernels
+from diffeo.kernels.devices import Array, kernel_ready, namespace, to_host
+
+INTERPOLATIONS = ("linear", "cubic", "nearest", "labels")
+
+
+class Sampler:
+    """Linear or cubic B-spline interpolation on one grid, with its adjoints.
+
+    Coefficients are `(batch or 1, channels, *grid.shape)` and points `(batch or 1, n, ndim)`, contiguous and
+    of one float type. Beyond its border an image repeats its edge.
+    """
+
+    def __init__(self, grid: Grid, interpolation: str = "linear") -> None:
+        self.grid = grid
+        self._taps = (0,) * (4 if interpolation == "cubic" else 2)
+        self._cost = 3.0 + len(self._taps) ** grid.ndim
+        frame = np.zeros((4, 3))
+        if grid.axes is None:
+            frame[0, : grid.ndim] = grid.affine[:-1, -1]
+            frame[1 : grid.ndim + 1, : grid.ndim] = grid.inverse_affine[:-1, :-1]
+        else:
+            frame[1:] = np.eye(3)
+        self._frames = {np.dtype(kind): tuple(frame.astype(kind).flat) for kind in (np.float32, np.float64)}
+
+    def coefficients(self, values: Array) -> Array:
+        """What `sample` must read in order to pass through `values`."""
+        if len(self._taps) == 2:
+            return values
+        from scipy.ndimage import spline_filter1d
+
+        filtered = to_host(values)
+        for axis in range(-self.grid.ndim, 0):
+            filtered = spline_filter1d(filtered, 3, axis, output=values.dtype, mode="mirror")
+        return namespace(values).asarray(filtered)
+
+    def sample(self, coefficients: Array, points: Array) -> Array:
+        """`(batch, channels, n)` values."""
+        images = _flat(coefficients)
+        rows, items = max(len(images), len(points)), points.shape[1]
+        out = namespace(points).empty((rows, images.shape[1], items), points.dtype)
+        kernels.sample(rows, items, out, images, *self.locate(points), self._taps, cost=self._cost)
+        return out
+
+    def points_gradient(self, coefficients: Array, points: Array, cotangent: Array) -> Array:
+        """`(batch, n, ndim)`: the derivative of `sum(cotangent * sample(...))` by the points."""
+        rows, items = len(cotangent), points.shape[1]
+        out = namespace(points).empty((rows, items, self.grid.ndim), points.dtype)
+        arguments = out, _flat(coefficients), _flat(cotangent), *self.locate(points), self._taps
+        kernels.points_gradient(rows, items, *arguments, cost=2 * self._cost)
+        if self.grid.axes is None:
+            return out
+        along_axes = out * self._uneven_indices(points)[1]
+        return _times_matrix(along_axes, self.grid.inverse_affine[:-1, :-1].T)
+
+    def splat(self, points: Array, cotangent: Array) -> Array:
+        """`(batch, channels, *grid.shape)`: the derivative of the same by the coefficients."""
+        rows, channels, items = _flat(cotangent).shape
+        arguments = _flat(cotangent), *self.locate(points), self._taps
+        sums = kernels.splat.sum(
+            rows, items, channels * self.grid.size, points.dtype, *arguments, cost=self._cost
+        )
+        return sums.reshape(rows, channels, *self.grid.shape)
+
+    def locate(self, points: Array) -> tuple[Array, tuple[Any, ...], tuple[int, ...]]:
+        """The points, frame and shape, as the kernels take them."""
+        if self.grid.axes is not None:
+            points = self._uneven_indices(points)[0]
+        return points, self._frames[points.dtype], self.grid.shape
+
+    def _uneven_indices(self, points: Array) -> tuple[Array, Array]:
+        """Fractional indices, and their slopes along each axis."""
+        xp = namespace(points)
+        indices = _axis_coordinates(self.grid, points)
+        slopes = xp.zeros_like(indices)
+        for k, axis in enumerate(self.grid.axes or ()):
+            knots = xp.asarray(axis if len(axis) > 1 else axis + np.arange(2))
+            piece = xp.clip(xp.searchsorted(knots, indices[..., k]) - 1, 0, len(knots) - 2)
+            slopes[..., k] = 1 / xp.diff(knots)[piece]
+            indices[..., k] = piece + (indices[..., k] - knots[piece]) * slopes[..., k]
+        return indices, slopes
+
+
+def resample(
+    values: Array, grid: Grid, points: Array, interpolation: str = "linear", outside: str | float = "edge"
+) -> Array:
+    """Read `(batch or 1, channels, *grid.shape)` values of any type at points: `(batch, channels, n)`.
+
+    "nearest" and "labels" keep the type. The others give float32, or float64 for float64 values, and give
+    NaN where missing values have most of the weight. `outside` is as for `Warp.apply`.
+    """
+    if isinstance(outside, str):
+        checks.one_of(outside, ("auto", "edge"), "outside")
+        outside = 0.0 if outside == "auto" and grid.frame == "lps" else "edge"
+    if interpolation in ("nearest", "labels"):
+        found = _pick(_flat(values), Sampler(grid), points, interpolation == "labels")
+    else:
+        found = _blend(values, Sampler(grid, interpolation), points)
+    if not isinstance(outside, str):
+        xp = namespace(found)
+        xp.copyto(found, xp.asarray(outside).astype(found.dtype), where=is_outside(grid, points)[:, None])
+    return found
+
+
+def is_outside(grid: Grid, points: Array) -> Array:
+    """`(batch, n)`: true where a point is more than half a sample beyond the grid."""
+    out = namespace(points).empty(points.shape[:2], bool)
+    kernels.is_outside(*out.shape, out, *Sampler(grid).locate(points), cost=2.0)
+    return out
+
+
+def _blend(values: Array, sampler: Sampler, points: Array) -> Array:
+    xp = namespace(points)
+    kept = np.float64 if values.dtype.kind == "f" and values.dtype.itemsize > 4 else np.float32
+    images = kernel_ready(values, points.dtype, xp)
+    present = xp.isfinite(images) if values.dtype.kind == "f" else None
+    if present is None or present.all():
+        return sampler.sample(sampler.coefficients(images), points).astype(kept, copy=False)
+    sums, weights = (
+        sampler.sample(sampler.coefficients(part), points)
+        for part in (xp.where(present, images, 0), present.astype(images.dtype))
+    )
+    return xp.where(weights > 0.5, sums / xp.maximum(weights, 0.5), np.nan).astype(kept, copy=False)
+
+
+def _pick(images: Array, sampler: Sampler, points: Array, by_majority: bool) -> Array:
+    xp = namespace(points)
+    rows, items = max(len(images), len(points)), points.shape[1]
+    offsets = xp.empty((rows, items), np.int64)
+    found = xp.empty((rows, images.shape[1], items), images.dtype)
+    if not by_majority:
+        kernels.nearest_offset(rows, items, offsets, *sampler.locate(points))
+    for channel in range(images.shape[1]):
+        if by_majority:
+            labels = kernel_ready(images[:, channel], np.float64, xp)
+            kernels.majority_offset(rows, items, offsets, labels, *sampler.locate(points), cost=20.0)
+        for row in range(rows):
+            found[row, channel] = images[min(row, len(images) - 1), channel][offsets[row]]
+    return found
+
+
+def _flat(images: Array) -> Array:
+    return images.reshape(*images.shape[:2], -1)
+
+
+def _axis_coordinates(grid: Grid, points: Array) -> Array:
+    origin = namespace(points).asarray(grid.affine[:-1, -1], points.dtype)
+    return _times_matrix(points - origin, grid.inverse_affine[:-1, :-1])
+
+
+def _times_matrix(vectors: Array, matrix: np.ndarray) -> Array:
+    """`matrix @ vector` for each vector, without BLAS, whose rounding would depend on the batch."""
+    return (vectors[..., None, :] * namespace(vectors).asarray(matrix, vectors.dtype)).sum(axis=-1)
