@@ -1,0 +1,91 @@
+"""Collections of subjects: a folder of files, or a file that holds many."""
+
+import logging
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from diffeo.data.coerce import Data
+from diffeo.errors import DiffeoError, InputError
+from diffeo.io import formats
+from diffeo.io.reading import listed, read_errors
+
+_log = logging.getLogger(__name__)
+_NOTES = re.compile(r"(read_?me|licen[cs]e|copying|notes?|changes|citation)\b", re.IGNORECASE)
+
+
+def list_data(folder: str | os.PathLike[str]) -> list[Path]:
+    """The subjects in a folder, in natural order: 2 comes before 10.
+
+    Hidden files and unknown formats are passed over, and so are tables and results that lie beside other
+    data, since those describe the subjects. A folder of DICOM slices is one subject.
+    """
+    root = formats.checked_path(folder)
+    with read_errors(root, "a folder"):
+        entries = _visible(root)
+        ranks = {path: _rank(path) for path in entries}
+    best = max(ranks.values(), default=0)
+    if best == 0:
+        found = f"only {listed([path.name for path in entries])}" if entries else "it is empty"
+        raise InputError(f"{root} holds no images or shapes: {found}. Name the folder that holds the files.")
+    chosen = [path for path in entries if ranks[path] == best]
+    if all(path.is_file() and formats.format_of(path) is formats.DICOM for path in chosen):
+        return [root]
+    if skipped := [path.name for path in entries if ranks[path] < best]:
+        _log.info("Passed over in %s: %s", root, listed(skipped))
+    return chosen
+
+
+def read_collection(path: str | os.PathLike[str], **options: Any) -> list[Data]:
+    """Every subject in a folder, a TPS file, a table, or a NumPy stack. All bad files are listed at once."""
+    source = formats.checked_path(path)
+    if not source.is_dir():
+        return formats.read_items(source, holds_many(source), options)
+    items, failures = [], []
+    for file in list_data(source):
+        try:
+            items += formats.read_items(file, False, options)
+        except DiffeoError as error:
+            failures.append(error)
+    if len(failures) > 1:
+        raise InputError("\n".join([f"{len(failures)} files cannot be read:", *map(str, failures)]))
+    if failures:
+        raise failures[0]
+    return items
+
+
+def holds_many(path: Path) -> bool:
+    """Whether the file's format can hold several subjects."""
+    entry = formats.BY_SUFFIX.get(formats.suffix_of(path))
+    return entry is not None and entry.holds == "many"
+
+
+def _visible(folder: Path) -> list[Path]:
+    def natural(path: Path) -> tuple[list[Any], str]:
+        parts = re.split(r"(\d+)", formats.name_of(path).casefold())
+        return [int(part) if k % 2 else part for k, part in enumerate(parts)], path.name
+
+    # "~$" starts Excel's lock files.
+    return sorted((p for p in folder.iterdir() if not p.name.startswith((".", "~$"))), key=natural)
+
+
+def _rank(path: Path) -> int:
+    """How surely a folder's entry is a subject. 0 is never, and only the highest rank present counts."""
+    suffix = formats.suffix_of(path)
+    if path.is_dir():
+        return 3 * any(_is_dicom(file) for file in _visible(path)[:5])
+    if suffix not in formats.BY_SUFFIX:
+        return 3 * _is_dicom(path)
+    if suffix in (".img", ".img.gz"):
+        return 0  # The .hdr stands for the pair.
+    if suffix == ".json":
+        with path.open("rb") as stream:
+            return 3 * (b'"markups"' in stream.read(4096))
+    if suffix in (".txt", ".diffeo"):
+        return 0 if _NOTES.match(path.name) else 1
+    return 2 if formats.BY_SUFFIX[suffix] in (formats.TABLE, formats.WORKBOOK) else 3
+
+
+def _is_dicom(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size > 0 and formats.format_of(path) is formats.DICOM
