@@ -7,7 +7,7 @@ from diffeo.solvers.fista import FISTA, norms, shrink
 
 
 def test_solves_a_group_lasso_from_a_step_that_is_far_too_long(rng):
-    design, target, weight = rng.normal(size=(30, 12)), rng.normal(size=30), 4.0
+    design, target, weight = rng.normal(size=(30, 12)), rng.normal(size=30), 8.0
 
     def smooth(x):
         return 0.5 * ((design @ x - target) ** 2).sum()

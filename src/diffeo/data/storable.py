@@ -45,7 +45,7 @@ def flatten(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     if isinstance(value, Storable):
         return {"kind": value.kind, "state": flatten(value.state(), arrays)["dict"]}
     if isinstance(value, np.ndarray) or on_gpu(value):
-        name = next((name for name, known in arrays.items() if known is value), str(len(arrays)))
+        name = str(len(arrays))
         arrays[name] = to_host(value)
         return {"array": name}
     if isinstance(value, dict):

@@ -36,3 +36,7 @@ class Loss(Storable, ABC):
     def scaled_to(self, data: Sequence[Data]) -> "Loss":
         """The same loss, with any setting that was left open (a width, say) chosen from `data`."""
         return self
+
+    def blurred(self, factor: float) -> "Loss":
+        """The same loss for a coarse level, seeing only details `factor` times larger."""
+        return self

@@ -60,7 +60,7 @@ class Modes(Storable, kind="modes"):
 
 @serial_blas()
 def pca(space: Space, params: ArrayLike) -> Modes:
-    """Principal components of `(n, *space.shape)` parameters, in the space's metric (the kernel's, for LDDMM)."""
+    """Principal components of `(n, *space.shape)` parameters in the space's metric (LDDMM: the kernel)."""
     if not isinstance(space, Space):
         raise InputError(f"space must be a Space, such as atlas.space, but is {space!r}.")
     given = to_host(checked_params(params, space.shape))
