@@ -20,12 +20,16 @@ _HOMES = {
     "read_many": "files",
     "write": "files",
     "export_itk": "files",
+    "import_itk": "files",
+    "FieldWarp": "spaces.field",
     "register": "tasks.register",
     "Registration": "tasks.register",
     "build_atlas": "tasks.atlas",
     "Atlas": "tasks.atlas",
     "pca": "tasks.pca",
     "Modes": "tasks.pca",
+    "generalized_procrustes": "tasks.procrustes",
+    "procrustes_matrix": "tasks.procrustes",
 }
 _SUBPACKAGES = ("editor", "jax", "losses", "plot", "sklearn", "torch")
 __all__ = [*_HOMES]

@@ -32,6 +32,7 @@ HOMES = {
     "composition": "spaces.warp",
     "field": "spaces.field",
     "affine": "spaces.affine",
+    "pose": "spaces.affine",
     "cpab": "spaces.cpab",
     "lddmm": "spaces.lddmm",
     "registration": "tasks.register",

@@ -30,7 +30,7 @@ def list_data(folder: str | os.PathLike[str]) -> list[Path]:
         found = f"only {listed([path.name for path in entries])}" if entries else "it is empty"
         raise InputError(f"{root} holds no images or shapes: {found}. Name the folder that holds the files.")
     chosen = [path for path in entries if ranks[path] == best]
-    if all(path.is_file() and formats.format_of(path) is formats.DICOM for path in chosen):
+    if all(formats.is_dicom(path) for path in chosen):
         return [root]
     if skipped := [path.name for path in entries if ranks[path] < best]:
         _log.info("Passed over in %s: %s", root, listed(skipped))
@@ -74,9 +74,9 @@ def _rank(path: Path) -> int:
     """How surely a folder's entry is a subject. 0 is never, and only the highest rank present counts."""
     suffix = formats.suffix_of(path)
     if path.is_dir():
-        return 3 * any(_is_dicom(file) for file in _visible(path)[:5])
+        return 3 * any(formats.is_dicom(file) for file in _visible(path)[:5])
     if suffix not in formats.BY_SUFFIX:
-        return 3 * _is_dicom(path)
+        return 3 * formats.is_dicom(path)
     if suffix in (".img", ".img.gz"):
         return 0  # The .hdr stands for the pair.
     if suffix == ".json":
@@ -85,7 +85,3 @@ def _rank(path: Path) -> int:
     if suffix in (".txt", ".diffeo"):
         return 0 if _NOTES.match(path.name) else 1
     return 2 if formats.BY_SUFFIX[suffix] in (formats.TABLE, formats.WORKBOOK) else 3
-
-
-def _is_dicom(path: Path) -> bool:
-    return path.is_file() and path.stat().st_size > 0 and formats.format_of(path) is formats.DICOM

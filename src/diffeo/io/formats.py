@@ -7,6 +7,7 @@ on first use, because some of their libraries take a second to load.
 import dataclasses
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
@@ -61,14 +62,19 @@ def name_of(path: Path) -> str:
     return path.resolve().name if path.is_dir() else path.name[: len(path.name) - len(suffix_of(path))]
 
 
-def format_of(path: Path) -> Format | None:
-    if path.is_dir():
-        return DICOM
+def is_dicom(path: Path) -> bool:
+    """Whether a file is a DICOM slice. Scanners often leave the suffix out."""
+    if path.name.startswith(".") or path.name.upper() == "DICOMDIR" or not path.is_file():
+        return False
     if suffix_of(path) in BY_SUFFIX:
-        return BY_SUFFIX[suffix_of(path)]
-    # Scanners often leave the suffix out.
-    with read_errors(path, "data"), path.open("rb") as stream:
-        return DICOM if stream.read(132)[128:] == b"DICM" else None
+        return BY_SUFFIX[suffix_of(path)] is DICOM
+    with suppress(OSError), path.open("rb") as stream:
+        return stream.read(132)[128:] == b"DICM"
+    return False
+
+
+def format_of(path: Path) -> Format | None:
+    return DICOM if path.is_dir() or is_dicom(path) else BY_SUFFIX.get(suffix_of(path))
 
 
 def checked_path(path: Any) -> Path:

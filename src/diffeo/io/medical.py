@@ -32,10 +32,7 @@ def medical_layout(image: Image) -> tuple[np.ndarray, np.ndarray]:
         )
     values = channels_last(image).reshape(*grid.shape, -1)
     axes = list(range(grid.ndim))
-    # A picture's x runs along its last axis, and a medical file's along its first.
-    order = axes[::-1] if grid.frame == "picture" else axes
     affine = np.eye(4)
-    affine[np.ix_(axes, [*axes, 3])] = grid.affine[:-1, [*order, -1]]
-    values = values.transpose(*order, -1)
+    affine[np.ix_(axes, [*axes, 3])] = grid.affine[:-1]
     storable = {"?": np.uint8, "e": np.float32}.get(values.dtype.char, values.dtype)
     return (values if grid.ndim == 3 else values[:, :, None]).astype(storable, copy=False), affine

@@ -60,7 +60,7 @@ def intent(path: Path, file: Any = None) -> int:
 
 
 def _affine(path: Path, header: Any) -> np.ndarray:
-    """The sform, else the qform, else the voxel sizes along L, P and S, which is how ITK reads a bare file."""
+    """The sform, else the qform, else voxel sizes along L, P and S, as ITK reads a bare header."""
     sform, qform = header.get("sform_code", 0), header.get("qform_code", 0)
     if sform and qform and not np.allclose(header.get_sform(), header.get_qform(), atol=0.01):
         _log.info("%s: the sform and the qform differ. The sform is used.", path)

@@ -42,7 +42,7 @@ def write(path: Path, items: Sequence[Image]) -> None:
         raise InputError(
             f"A picture is 2D with at most 4 channels, unlike {image}. Use .nii.gz, .tif or .npy."
         )
-    values = _whole_numbers(channels_last(image))
+    values = _whole_numbers(rows_first(image))
     values = values.reshape(image.grid.shape) if image.n_channels == 1 else values
     suffix = path.suffix.lower()
     if values.dtype == np.uint16 and (values.ndim == 3 or suffix not in (".png", ".pgm")):
@@ -50,6 +50,13 @@ def write(path: Path, items: Sequence[Image]) -> None:
     if image.n_channels in (2, 4) and suffix not in (".png", ".webp"):
         raise InputError("This format has no alpha channel. Use .png or .tif.")
     PIL.Image.fromarray(values).save(path, quality=95, lossless=True)
+
+
+def rows_first(image: Image) -> np.ndarray:
+    """The values with y down the rows. A medical file's slice usually has x along its first axis."""
+    values, affine = channels_last(image), np.abs(image.grid.affine)
+    turned = image.grid.frame == "lps" and image.ndim == 2 and affine[0, 0] > affine[1, 0]
+    return values.swapaxes(0, 1) if turned else values
 
 
 def upright_values(picture: PIL.Image.Image) -> np.ndarray:

@@ -13,8 +13,7 @@ from diffeo.data.coerce import Data
 from diffeo.data.grid import Grid
 from diffeo.data.image import Image
 from diffeo.errors import InputError
-from diffeo.io.arrays import channels_last
-from diffeo.io.pictures import upright_values, without_opaque_alpha
+from diffeo.io.pictures import rows_first, upright_values, without_opaque_alpha
 from diffeo.io.reading import Options, check_size, listed
 
 
@@ -41,7 +40,7 @@ def write(path: Path, items: Sequence[Image]) -> None:
     image = items[0]
     if image.ndim == 1:
         raise InputError("TIFF holds no signals. Use .csv or .npy.")
-    values = channels_last(image).reshape(*image.grid.shape, -1)
+    values = rows_first(image)[..., None] if image.channel_axis is None else rows_first(image)
     several = image.n_channels > 1
     metadata: dict[str, Any] = {"axes": "ZYX"[-image.ndim :] + "S" * several}
     if image.ndim == 3:

@@ -1,0 +1,164 @@
+"""Signals in tables: series in columns or in rows, or one row a sample with a column of subjects."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from diffeo.data.grid import Grid
+from diffeo.data.image import Image
+from diffeo.errors import InputError
+from diffeo.io.reading import Options
+from diffeo.io.series_layout import TIME_WORD, in_columns, is_even, is_increasing, times
+from diffeo.io.spreadsheet import distinct
+from diffeo.io.table import SUBJECT_WORDS, Table, bare_word, groups
+
+_DESCRIBING_WORDS = SUBJECT_WORDS | {"class", "label", "group", "sex", "gender", "target", "condition"}
+_COUNTING_WORDS = ("", "index", "no", "n", "row", "sample", "unnamed0")
+
+
+def signals(table: Table, options: Options) -> list[Image]:
+    """One signal for each series, or, unless many are expected, one signal with a channel for each."""
+    if options.layout != "rows" and (found := _long_form(table)):
+        return found
+    if options.layout == "rows" or (options.layout == "auto" and not in_columns(table)):
+        table = table.transposed
+    names, body = _split_names(table)
+    clocks = _time_columns(names, body, options.time)
+    # Each series belongs to the nearest time column on its left, or else to the first.
+    clock_of = {
+        k: max((c for c in clocks if c < k), default=min(clocks, default=None))
+        for k in range(len(names))
+        if k not in clocks
+        and body.is_number[:, k].any()
+        and not _describes(names[k], body[:, k], bool(clocks))
+    }
+    if not clock_of:
+        raise InputError("It holds times, but no series.")
+    if not options.many and len(clocks) < 2:
+        return [_signal(body[:, [*clock_of]], body[:, clocks[0]] if clocks else None, "")]
+    return [_signal(body[:, [k]], None if c is None else body[:, c], names[k]) for k, c in clock_of.items()]
+
+
+def tabulated(items: Sequence[Image]) -> tuple[list[str], list[list[Any]]]:
+    """A header and one row a sample: a column for each signal if they share their times."""
+    if {(image.ndim, image.n_channels) for image in items} != {(1, items[0].n_channels)}:
+        raise InputError("A table holds signals with equally many channels. Use .npy, .tif or .nii.gz.")
+    names, count = distinct([image.name for image in items]), items[0].n_channels
+    channels = ["value"] if count == 1 else [f"channel_{k + 1}" for k in range(count)]
+    blocks = [np.column_stack([image.grid.points(), image.channels().T]) for image in items]
+    if len(items) == 1:
+        return ["time", *channels], blocks[0].tolist()
+    if count == 1 and len({image.grid for image in items}) == 1:
+        return ["time", *names], np.column_stack([blocks[0], *(block[:, 1] for block in blocks[1:])]).tolist()
+    rows = [[name, *row] for name, block in zip(names, blocks, strict=True) for row in block.tolist()]
+    return ["subject", "time", *channels], rows
+
+
+def _long_form(table: Table) -> list[Image]:
+    words, body = table.words, table[1:]
+    clock = next((k for k, word in enumerate(words) if TIME_WORD.fullmatch(word)), None)
+    keys = [k for k, word in enumerate(words) if word in SUBJECT_WORDS] or [
+        k for k in range(len(words)) if k != clock and len(body) and body.is_text[:, k].all()
+    ]
+    if clock is None or not keys or is_increasing(times(body[:, clock])):
+        return []
+    subjects = groups(body.cells[:, keys[0]])
+    if len(subjects) > len(body) / 2:
+        return []
+    columns = [
+        k for k, word in enumerate(words) if k != clock and body.is_number[:, k].any()
+        if not _describes(word, body[:, k], timed=True)
+    ]  # fmt: skip
+    return [_signal(body[rows][:, columns], body[rows, clock], name) for name, rows in subjects.items()]
+
+
+def _split_names(table: Table) -> tuple[list[str], Table]:
+    """Each column's heading, and the rows of samples. Rows that describe the subjects are taken out."""
+    rest = table[:, 1:] if table.cells.shape[1] > 1 else table
+    describing = rest.is_text.any(axis=1) & ~rest.is_number.any(axis=1)
+    describing |= [bare_word(cell) in _DESCRIBING_WORDS if cell else False for cell in table.cells[:, 0]]
+    corner_heads = not table.is_number[0, 0] and len(table) > 2 and times(table[1:, 0]) is not None
+    if corner_heads and (table.is_text[0, 0] or is_increasing(times(table[1:, 0]))):
+        describing[0] |= times(table[:, 0]) is None
+    if not describing.any() and _holds_codes(rest):
+        describing[0] = True
+    if describing.all():
+        raise InputError("It holds no samples in this layout.")
+    candidates = table.cells[describing].tolist() or [[""] * table.cells.shape[1]]
+    names = max(candidates, key=lambda row: len(set(row)))
+    if len(set(names[1:])) < len(names) / 2:
+        names = [names[0] if TIME_WORD.fullmatch(bare_word(names[0])) else ""] + [""] * (len(names) - 1)
+    return names, table[~describing]
+
+
+def _holds_codes(table: Table) -> bool:
+    """Whether the first row numbers the subjects or their classes: whole numbers, above fractions."""
+    first, rest = table.numbers[0], table.numbers[1:][table.is_number[1:]]
+    return bool((first % 1 == 0).all() and len(set(first)) > 1 and rest.size and (rest % 1 != 0).mean() > 0.8)
+
+
+def _describes(heading: str, column: Table, timed: bool) -> bool:
+    """Whether a column is about the samples, and not a series."""
+    word = bare_word(heading)
+    counts = word in _COUNTING_WORDS and bool((np.diff(column.numbers) == 1).all())
+    return word in _DESCRIBING_WORDS or (timed and counts)
+
+
+def _time_columns(names: list[str], body: Table, told: bool | None) -> list[int]:
+    if told is False:
+        return []
+    headed = [k for k, name in enumerate(names) if TIME_WORD.fullmatch(bare_word(name))]
+    if headed or told:
+        return headed or [0]
+    first = times(body[:, 0])
+    if first is None or not is_increasing(first) or len(names) == 1:
+        return []
+    if body.is_text[:, 0].all() or is_even(first):
+        return [0]
+    stems = [re.sub(r"[\d_ ]+", "", name.lower()) for name in names]
+    if stems[0] and stems[0] == stems[1]:
+        return []
+    others = [column[~np.isnan(column)] for column in body.numbers.T[1:]]
+    if len(first) > 7 and not any((np.diff(column) >= 0).all() for column in others):
+        return [0]
+    if not names[0] and all(names[1:]):
+        return [0]
+    raise InputError(
+        f"It is ambiguous whether the rising values from {body.cells[0, 0]} to {body.cells[-1, 0]} are times "
+        "or a series. Head them 'time', or pass time=True or time=False (--time, --no-time)."
+    )
+
+
+def _signal(columns: Table, clock: Table | None, name: str) -> Image:
+    """A signal from its first value to its last, in order of time. Gaps between them stay NaN."""
+    values = columns.values()
+    present = np.flatnonzero(columns.is_number.any(axis=1))
+    if len(present) < 2:
+        raise InputError(
+            f"The series {name or 'in it'} has {len(present)} values, and a signal needs 2 or more."
+        )
+    rows = np.arange(present[0], present[-1] + 1)
+    when = rows.astype(float) if clock is None else _checked_times(clock, rows)
+    order = np.argsort(when)
+    grid, values = Grid.from_axes(when[order]), values[rows[order]]
+    return Image(values[:, 0], grid, name=name) if values.shape[1] == 1 else Image(values, grid, -1, name)
+
+
+def _checked_times(clock: Table, rows: np.ndarray) -> np.ndarray:
+    # Dates count from the first of the whole column, so that all series share their origin.
+    filled = np.union1d(np.flatnonzero(clock.is_number | clock.is_text), rows)
+    found = times(clock[filled])
+    if found is None:
+        odd = next((k for k in filled if times(clock[[k]]) is None), filled[0])
+        raise InputError(
+            f"Line {clock.lines[odd]} has {clock.cells[odd]!r} where a time is expected. "
+            "Write a number, a date such as 2024-01-31, or a clock time such as 12:30:00."
+        )
+    when = found[np.searchsorted(filled, rows)]
+    _, first = np.unique(when, return_index=True)
+    if len(first) < len(when):
+        again = rows[np.setdiff1d(np.arange(len(when)), first)[0]]
+        raise InputError(f"The time {clock.cells[again]} comes again on line {clock.lines[again]}. Keep one.")
+    return when

@@ -1,0 +1,163 @@
+"""The block of a table that holds its data, without the titles, units and notes around it."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from diffeo.errors import InputError
+from diffeo.io.cells import MISSING, read_cells, to_number
+from diffeo.io.reading import Options
+
+SUBJECT_WORDS = frozenset(
+    prefix + suffix
+    for prefix in (
+        "",
+        "subject",
+        "specimen",
+        "individual",
+        "participant",
+        "patient",
+        "series",
+        "curve",
+        "trial",
+        "sample",
+        "shape",
+        "image",
+        "file",
+    )
+    for suffix in ("", "id", "name")
+) - {""}
+_UNIT = re.compile(r"|[(\[].*[)\]]|[mcµμunk]?[msgv]|px|pixels?|sec|min|h|years?|deg|units?|%", re.IGNORECASE)
+_SUMMARY = re.compile(
+    r"((grand |sub)?totals?|sum|mean|average|notes?|source|remarks?|comments?)\b:?", re.IGNORECASE
+)
+
+
+@dataclass(frozen=True)
+class Table:
+    """Cells as text, and as numbers with NaN for the rest. `lines` has each cell's line in the file."""
+
+    cells: np.ndarray
+    numbers: np.ndarray
+    lines: np.ndarray
+
+    def __getitem__(self, index: Any) -> "Table":
+        return Table(self.cells[index], self.numbers[index], self.lines[index])
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    @property
+    def transposed(self) -> "Table":
+        return Table(self.cells.T, self.numbers.T, self.lines.T)
+
+    @property
+    def is_number(self) -> np.ndarray:
+        return ~np.isnan(self.numbers)
+
+    @cached_property
+    def is_text(self) -> np.ndarray:
+        """True for cells that are neither numbers nor missing."""
+        text = ~self.is_number
+        text[text] = [cell.lower() not in MISSING for cell in self.cells[text]]
+        return text
+
+    @property
+    def has_header(self) -> bool:
+        """Whether the first row has text above a column of numbers, or nothing but text."""
+        above_numbers = self.is_text[0] & (self.is_number[1:].sum(axis=0) > self.is_text[1:].sum(axis=0))
+        return bool(above_numbers.any() or (self.is_text[0].any() and not self.is_number[0].any()))
+
+    @property
+    def words(self) -> list[str]:
+        """The first row as bare words: "X (mm)" and "x_mm" are both "x"."""
+        return [bare_word(cell) for cell in self.cells[0]]
+
+    def values(self) -> np.ndarray:
+        """The numbers, if no cell is text."""
+        if self.is_text.any():
+            raise InputError(
+                f"Line {self.lines[self.is_text][0]} has {self.cells[self.is_text][0][:40]!r} where a number "
+                "is expected. Correct it, or write NA if the value is missing."
+            )
+        return self.numbers
+
+
+def bare_word(cell: str) -> str:
+    words = re.findall(r"[^\W_]+", re.sub(r"\(.*\)|\[.*\]", "", cell).lower())
+    filler = ("in", "coord", "coordinate", "pos", "position", "location")
+    kept = [word for k, word in enumerate(words) if word not in filler and not (k and _UNIT.fullmatch(word))]
+    return "".join(kept or words)
+
+
+def groups(keys: np.ndarray) -> dict[str, list[int]]:
+    """The rows of each key, in order of appearance. A blank repeats the key above, as merged cells do."""
+    rows: dict[str, list[int]] = {}
+    key = ""
+    for k, cell in enumerate(keys):
+        key = cell or key
+        rows.setdefault(key, []).append(k)
+    return rows
+
+
+def read_table(path: Path, options: Options, trim: bool = True) -> Table:
+    """The header, if there is one, and the rows of data. Without `trim`, the data need not be numbers."""
+    rows, decimal = read_cells(path, options)
+    rows = _uncommented(rows)
+    width = max(map(len, rows.values()))
+    padded = [row + [""] * (width - len(row)) for row in rows.values()]
+    numbers = np.array([[to_number(cell, decimal) for cell in row] for row in padded])
+    table = Table(np.array(padded, object), numbers, np.broadcast_to(np.c_[[*rows]], numbers.shape))
+    widest = int((table.cells != "").sum(axis=1).argmax())
+    table = _trimmed(table) if trim and table.is_number.any() else table[widest:]
+    return table[:, (table.cells != "").any(axis=0)]
+
+
+def _uncommented(rows: dict[int, list[str]]) -> dict[int, list[str]]:
+    """Drop comments, except one just above the data with as many cells: NumPy writes headers so."""
+    comments = {k for k, row in rows.items() if row[0].startswith("#") and row[0].lower() not in MISSING}
+    kept = {k: row for k, row in rows.items() if k not in comments}
+    if not kept:
+        raise InputError("The table holds nothing but comments.")
+    first = next(iter(kept))
+    header = rows.get(first - 1, [""])
+    header = header[1:] if header[0] == "#" and len(header) > len(kept[first]) else header
+    if header[0] and len(header) == len(kept[first]) > 1:
+        return {first - 1: [header[0].lstrip("# "), *header[1:]]} | kept
+    return kept
+
+
+def _trimmed(table: Table) -> Table:
+    filled = (table.cells != "").sum(axis=1)
+    counts, texts = table.is_number.sum(axis=1), table.is_text.sum(axis=1)
+    usual, width = np.median(counts[counts > 0]), np.median(filled[counts > 0])
+    # A line such as "Exported, 2024" has a number, but is no data.
+    is_data = (texts == 0) | ((counts > 0) & ((counts >= min(2, usual)) | (filled >= width)))
+    first, last = np.flatnonzero(is_data)[[0, -1]]
+    keep = np.ones(len(table), bool)
+    keep[:first] = False
+    above = [k for k in range(first) if k == 0 or not all(map(_UNIT.fullmatch, table.cells[k]))]
+    header = max(above[::-1], key=lambda k: min(filled[k], width), default=None)
+    if header is not None and (filled[header] > width / 2 or (filled[header] > 1 and width <= 4)):
+        keep[[k for k in above if k >= header]] = True
+        keep[first:] &= (table.cells[first:] != table.cells[header]).any(axis=1)
+    for k in range(len(table) - 1, first, -1):
+        if not _is_note(table, k, below_data=k > last):
+            break
+        keep[k] = False
+    return table[keep]
+
+
+def _is_note(table: Table, row: int, below_data: bool) -> bool:
+    """Whether one of the last rows is a remark or a total. A lone label may be a missing landmark's."""
+    column = int(np.argmax(table.cells[row] != ""))
+    cell = table.cells[row, column]
+    if _SUMMARY.fullmatch(cell):
+        return True
+    among_labels = table.is_text[:row, column].mean() > 0.5
+    wordy = len(cell.split()) > max(len(label.split()) for label in table.cells[:row, column]) or ":" in cell
+    return below_data and table.is_text[row, column] and (wordy or not among_labels)
