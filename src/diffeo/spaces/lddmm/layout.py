@@ -1,0 +1,127 @@
+"""Between users' arrays and the kernels': lengths in kernel widths, components first, neighbours together."""
+
+import math
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+
+from diffeo.kernels.devices import Array, namespace
+from diffeo.kernels.tiles import TILE, box_count, enclose
+
+PAIR_NANOSECONDS = 0.2
+_FEWEST_TO_CULL = 300
+
+
+class Layout:
+    """A space's control points as the kernels take them."""
+
+    def __init__(self, points: np.ndarray, width: float) -> None:
+        self.points, self.width = points, width
+        self.count, self.ndim = points.shape
+        self.axes = (0,) * self.ndim
+        # A round origin near the points keeps float32 precise, and stays put when they move a little.
+        self.origin = 16 * width * np.round(points.mean(axis=0) / (16 * width))
+        self.culls = self.count >= _FEWEST_TO_CULL
+        self._constants: dict[Any, Array] = {}
+
+    @cached_property
+    def order(self) -> np.ndarray:
+        return tile_order(self.points)
+
+    @cached_property
+    def rank(self) -> np.ndarray:
+        return np.argsort(self.order)
+
+    @cached_property
+    def positions(self) -> np.ndarray:
+        """`(ndim, count)`, in the kernels' units and order."""
+        points = self.points[self.order] if self.culls else self.points
+        return np.ascontiguousarray((points - self.origin).T / self.width)
+
+    @cached_property
+    def neighbours(self) -> float:
+        """Roughly how many control points a sum takes for one point."""
+        if not self.culls:
+            return self.count
+        return self.count * float(np.prod(np.minimum(1, 9 / (np.ptp(self.positions, axis=1) + 1))))
+
+    def constant(self, name: str, like: Array) -> Array:
+        """An attribute on the device of `like`, and in its precision unless it holds indices."""
+        key = name, like.dtype, type(like)
+        if key not in self._constants:
+            value = getattr(self, name)
+            dtype = like.dtype if value.dtype.kind == "f" else value.dtype
+            self._constants[key] = namespace(like).asarray(value, dtype)
+        return self._constants[key]
+
+    def place(self, points: Array, out: Array) -> None:
+        """Write `(rows or 1, n, ndim)` world points into `(rows, ndim, n)`."""
+        out[...] = points.transpose(0, 2, 1)
+        out -= self.constant("origin", out)[:, None]
+        out *= 1 / self.width
+
+    def arranged(self, vectors: Array) -> Array:
+        """`(rows, ndim, count)` in the kernels' order, from one vector for each control point."""
+        if self.culls:
+            vectors = vectors.take(self.constant("order", vectors), axis=1)
+        return vectors.transpose(0, 2, 1)
+
+    def restored(self, vectors: Array, factor: float = 1.0) -> Array:
+        """The inverse of `arranged`, times `factor`."""
+        if self.culls:
+            vectors = vectors.take(self.constant("rank", vectors), axis=2)
+        return interleaved(vectors, factor)
+
+    def states(self, vectors: Array, count: int = 1) -> Array:
+        """An array of `count` states, of which the first is the control points with `vectors`, unscaled."""
+        states = namespace(vectors).zeros((len(vectors), count, 2 * self.ndim, self.count), vectors.dtype)
+        states[:, 0, : self.ndim] = self.constant("positions", vectors)
+        states[:, 0, self.ndim :] = self.arranged(vectors)
+        return states
+
+
+def interleaved(vectors: Array, factor: float = 1.0) -> Array:
+    """`(rows, ndim, n)` vectors times `factor`, as a contiguous `(rows, n, ndim)`."""
+    xp = namespace(vectors)
+    rows, ndim, count = vectors.shape
+    out = xp.empty((rows, count, ndim), vectors.dtype)
+    for axis in range(ndim):
+        xp.multiply(vectors[:, axis], factor, out=out[:, :, axis])
+    return out
+
+
+def tile_order(points: np.ndarray) -> np.ndarray:
+    """An order in which each tile of points is compact: slabs, cut into columns, cut into tiles."""
+    count = len(points)
+    extents = np.ptp(points, axis=0)
+    extents = np.maximum(extents, 1e-3 * extents.max()) + 1e-300
+    order, size = np.arange(count), TILE * math.ceil(count / TILE)
+    axes = np.argsort(extents, kind="stable")
+    for done, axis in enumerate(axes):
+        order = order[np.lexsort((points[order, axis], np.arange(count) // size))]
+        left = extents[axes[done:]] / extents[axis]
+        cuts = max(1, round((size / TILE / left.prod()) ** (1 / len(left))))
+        size = TILE * math.ceil(size / TILE / cuts)
+    return order
+
+
+@cache
+def no_boxes(dtype: np.dtype, xp: Any) -> Array:
+    return xp.empty((1, 1, 0, 1), dtype)
+
+
+def empty_boxes(states: Array, ndim: int) -> Array:
+    rows, count, _, points = states.shape
+    return namespace(states).empty((rows, count, box_count(points), 2 * ndim + 1), states.dtype)
+
+
+def boxes_around(states: Array, ndim: int, reach: Array | None) -> Array:
+    """The boxes of all states, given each row's squared `reach`. None asks for sums over all points."""
+    if reach is None:
+        return no_boxes(states.dtype, namespace(states))
+    boxes = empty_boxes(states, ndim)
+    enclose(
+        len(states), boxes.shape[2], boxes, states, 0, states.shape[1], reach, cost=100.0 * states.shape[1]
+    )
+    return boxes

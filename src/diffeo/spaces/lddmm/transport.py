@@ -1,0 +1,70 @@
+"""The flow of points along a geodesic and its pullback, in bounded memory."""
+
+from typing import Any, Protocol
+
+from diffeo.kernels.devices import Array
+from diffeo.spaces.lddmm.geodesic import Geodesic
+from diffeo.spaces.lddmm.layout import interleaved
+from diffeo.spaces.space import Gradients
+
+# A row whose steps need more floats than this is cut into legs, which the pullback does again one by one.
+_FLOATS_PER_LEG = 2**24
+
+
+class Carrier(Protocol):
+    """A way to evaluate a geodesic's field at points. See `DirectCarrier`."""
+
+    geodesic: Geodesic
+    frames: Array
+    floats_per_step: int
+
+    def advance(self, trail: Array, first_step: int) -> Any: ...
+
+    def retreat(self, cotangents: Array, trail: Array, kept: Any, /, pulls: Array | None) -> None: ...
+
+    def state_cotangents(self, pulls: Array) -> Array: ...
+
+
+class Transport:
+    """Carries `(rows or 1, n, ndim)` world points. `shifts` is their `(rows, ndim, n)` movement, in widths."""
+
+    def __init__(self, carrier: Carrier, points: Array) -> None:
+        self.carrier, self.geodesic = carrier, carrier.geodesic
+        geodesic, (_, count, ndim) = self.geodesic, points.shape
+        self._leg_steps = max(1, _FLOATS_PER_LEG // (4 * count * ndim + carrier.floats_per_step + 1))
+        position = geodesic.xp.empty((geodesic.rows, ndim, count), geodesic.dtype)
+        geodesic.layout.place(points, position)
+        self._starts = []
+        for leg in range(-(-geodesic.most_steps // self._leg_steps)):
+            self._last_leg = None  # Frees its memory for the next.
+            self._starts.append(position)
+            self._last_leg = self._travel(leg)
+            position = self._last_leg[0][:, -1].copy()
+        position -= self._starts[0]
+        self.shifts = position
+
+    def _travel(self, leg: int) -> Any:
+        geodesic, start, first_step = self.geodesic, self._starts[leg], leg * self._leg_steps
+        steps = min(self._leg_steps, geodesic.most_steps - first_step)
+        trail = geodesic.xp.empty((geodesic.rows, 4 * steps + 1, *start.shape[1:]), geodesic.dtype)
+        trail[:, 0] = start
+        return trail, self.carrier.advance(trail, first_step)
+
+    def pullback(
+        self, cotangent: Array, *, params: bool = True, points: bool = False, geometry: bool = False
+    ) -> Gradients:
+        xp, carrier = self.geodesic.xp, self.carrier
+        pulls = xp.zeros(carrier.frames.shape, cotangent.dtype) if params or geometry else None
+        force = cotangent.transpose(0, 2, 1)
+        for leg in reversed(range(len(self._starts))):
+            trail, kept = self._last_leg if leg == len(self._starts) - 1 else self._travel(leg)
+            cotangents = xp.empty_like(trail)
+            cotangents[:, -1] = force
+            carrier.retreat(cotangents, trail, kept, pulls)
+            force = cotangents[:, 0].copy()
+            del trail, kept, cotangents
+        d_points = interleaved(force) if points else None
+        if pulls is None:
+            return Gradients(points=d_points)
+        d_geometry, d_params = self.geodesic.pull_back(carrier.state_cotangents(pulls))
+        return Gradients(d_params, d_points, d_geometry)
