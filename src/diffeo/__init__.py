@@ -28,8 +28,11 @@ _HOMES = {
     "Atlas": "tasks.atlas",
     "pca": "tasks.pca",
     "Modes": "tasks.pca",
+    "compare_groups": "tasks.groups",
+    "GroupComparison": "tasks.groups",
     "generalized_procrustes": "tasks.procrustes",
     "procrustes_matrix": "tasks.procrustes",
+    "fit_correspondences": "tasks.correspondences",
 }
 _SUBPACKAGES = ("editor", "jax", "losses", "plot", "sklearn", "torch")
 __all__ = [*_HOMES]

@@ -65,6 +65,11 @@ class Landmarks(Loss, kind="landmarks_loss"):
         return compare
 
 
+def as_shape(points: Any) -> Shape:
+    """For arguments that can only be points, so that a bare array needs no `Shape` around it."""
+    return points if isinstance(points, Shape) else Shape(points)
+
+
 def shared_landmarks(moving: Shape, fixed: Shape) -> np.ndarray:
     """`(n,)`: true for the landmarks that both shapes have. Refuses shapes that cannot correspond."""
     first, second = moving.name or "the moving shape", fixed.name or "the fixed shape"

@@ -10,7 +10,7 @@ from diffeo.data import checks
 from diffeo.data.shape import Shape
 from diffeo.data.storable import Storable
 from diffeo.errors import InputError
-from diffeo.losses.landmarks import shared_landmarks, typical_radius
+from diffeo.losses.landmarks import as_shape, shared_landmarks, typical_radius
 
 _ALIGNMENTS = ("none", "rigid", "similarity", "affine")
 _FLAT = 1e-6  # Landmarks thinner than this share of their length say nothing about that direction.
@@ -47,7 +47,7 @@ def procrustes_matrix(
     mirrors or flattens: where the best affine map would, it is the best similarity.
     """
     checks.one_of(align, _ALIGNMENTS, "align")
-    moving, fixed = _as_shape(moving_points), _as_shape(fixed_points)
+    moving, fixed = as_shape(moving_points), as_shape(fixed_points)
     shared = shared_landmarks(moving, fixed)
     return _fitted_pose(moving.points[shared].astype(float), fixed.points[shared].astype(float), align)
 
@@ -57,7 +57,7 @@ def generalized_procrustes(shapes: Sequence[ArrayLike], scale: bool = True) -> P
 
     `shapes` are `Shape`s or `(n, ndim)` arrays, with NaN for a missing landmark.
     """
-    subjects = [_as_shape(shape) for shape in shapes]
+    subjects = [as_shape(shape) for shape in shapes]
     if not subjects:
         raise InputError("shapes is empty. Pass at least one set of landmarks.")
     fullest = max(subjects, key=lambda shape: shape.present.sum())
@@ -77,10 +77,6 @@ def generalized_procrustes(shapes: Sequence[ArrayLike], scale: bool = True) -> P
     mean = Shape(mean).transformed(_average_pose(mean, _posed(mean, points, align)[0])).points
     poses, aligned = _posed(mean, points, align)
     return Procrustes(mean, aligned, poses)
-
-
-def _as_shape(points: ArrayLike) -> Shape:
-    return points if isinstance(points, Shape) else Shape(points)
 
 
 def _fitted_pose(moving: np.ndarray, fixed: np.ndarray, align: str) -> np.ndarray:
