@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -19,8 +19,6 @@ _NOISE_SHARE = 0.2  # The default noise, as a share of the images' standard devi
 @dataclass(frozen=True)
 class SSD(ImageLoss, kind="ssd"):
     """The sum of squared differences, for images in the same units."""
-
-    needs_equal_units: ClassVar[bool] = True
 
     def bind(
         self, moving: Image, fixed: Sequence[Image], weights: Array | None, dtype: Any, xp: Any
@@ -40,7 +38,6 @@ class Robust(ImageLoss, kind="robust"):
     """
 
     width: float | None = None
-    needs_equal_units: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         if self.width is not None:
@@ -60,7 +57,6 @@ class Robust(ImageLoss, kind="robust"):
 
 
 def _comparison(targets: Array, weights: Array, saturation: float, xp: Any) -> Comparison:
-    targets, weights = targets.reshape(*targets.shape[:2], -1), weights.reshape(len(weights), -1)
     _, channels, size = targets.shape
     constants = targets, weights, targets.dtype.type(saturation)
 

@@ -1,0 +1,249 @@
+"""Rigid, similarity and affine maps: a space of them, and a single one given by its matrix."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from itertools import combinations
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from diffeo.data import checks
+from diffeo.data.coerce import Data
+from diffeo.data.grid import Grid
+from diffeo.errors import InputError
+from diffeo.kernels.devices import Array, namespace, to_host
+from diffeo.spaces.batches import checked_points
+from diffeo.spaces.space import Flow, Gradients, Space, flow_points
+from diffeo.spaces.warp import Warp
+
+MOTIONS = ("rigid", "similarity", "affine")
+
+# The prior's standard deviations, as shares of the box's radius.
+_SHIFT_DEVIATION = 1.0
+_LINEAR_DEVIATION = 0.25
+
+
+class Affine(Space, kind="affine"):
+    """Maps x ↦ Mx + t, each the exponential of a matrix, so that none is a reflection or singular.
+
+    Parameters are lengths: the shifts, then how far each rotation, scaling or shear about the box's centre
+    moves a point at the box's radius.
+
+    Args:
+        bounds: One `(low, high)` an axis, or the number of axes for the unit box.
+        motion: "rigid", "similarity" or "affine".
+    """
+
+    tolerance = 0.0
+
+    def __init__(self, bounds: ArrayLike = 2, motion: str = "affine") -> None:
+        box = [(0, 1)] * checks.count(bounds, "bounds") if np.ndim(bounds) == 0 else bounds
+        self.bounds = checks.finite_array(box, "bounds").astype(float)
+        if self.bounds.shape not in ((1, 2), (2, 2), (3, 2)) or not np.diff(self.bounds).max() > 0:
+            raise InputError(f"bounds must be a (low, high) for each of 1 to 3 axes, but is {bounds!r}.")
+        self.motion = checks.one_of(motion, MOTIONS, "motion")
+        self.ndim = len(self.bounds)
+        self.scale = float(np.diff(self.bounds).max())
+        self._radius = float(np.sqrt(np.mean(np.diff(self.bounds) ** 2) / 12))
+        self._centre = self.bounds.mean(axis=1)
+        self._generators = _generators(self.ndim, motion, self._radius)
+        self.shape = (len(self._generators),)
+
+    @classmethod
+    def covering(cls, data: Data | Grid, motion: str = "affine") -> Self:
+        return cls(data.bounds, motion)
+
+    @classmethod
+    def for_data(cls, data: Sequence[Data], scale: float) -> Self:
+        boxes = np.stack([item.bounds for item in data])
+        return cls(np.stack([boxes[..., 0].min(axis=0), boxes[..., 1].max(axis=0)], axis=1))
+
+    def matrix(self, params: ArrayLike) -> np.ndarray:
+        """The homogeneous matrix of one parameter vector's warp."""
+        from scipy.linalg import expm
+
+        matrix = expm(self._logarithms(self.exp(params).params[None])[0])
+        matrix[:-1, -1] += self._centre - matrix[:-1, :-1] @ self._centre
+        return matrix
+
+    def steps(self, params: Array, time: float = 1.0) -> np.ndarray:
+        return np.ones(len(params), int)
+
+    def flow(
+        self,
+        params: Array,
+        points: Array | Grid,
+        *,
+        time: float = 1.0,
+        inverse: bool = False,
+        steps: np.ndarray | None = None,
+        record: bool = False,
+    ) -> Flow:
+        from scipy.linalg import expm
+
+        duration = -time if inverse else time
+        logarithms = duration * self._logarithms(params)
+        matrices = expm(logarithms)
+        centred = self._centred(flow_points(points, params))
+        moved = _transform(matrices[:, :-1, :-1], matrices[:, :-1, -1] + self._centre, centred)
+
+        def pullback(
+            cotangent: Array, *, params: bool = True, points: bool = False, geometry: bool = False
+        ) -> Gradients:
+            d_params = d_points = None
+            if params:
+                d_logarithms = _expm_adjoint(logarithms, _moments(cotangent, centred))
+                d_params = self._coordinates(duration * d_logarithms, cotangent)
+            if points:
+                d_points = _transform(matrices[:, :-1, :-1].transpose(0, 2, 1), None, cotangent)
+            return Gradients(d_params, d_points)
+
+        return Flow(moved, pullback)
+
+    def field(self, params: Array, points: Array) -> Array:
+        logarithms = self._logarithms(params)
+        return _transform(logarithms[:, :-1, :-1], logarithms[:, :-1, -1], self._centred(points))
+
+    def field_adjoint(self, forces: Array, points: Array) -> Array:
+        return self._coordinates(_moments(forces, self._centred(points)), forces)
+
+    def precision(self, params: Array) -> Array:
+        return params * namespace(params).asarray(0.5 / self._deviations**2, params.dtype)
+
+    def metric(self, params: Array) -> Array:
+        return params
+
+    def draw(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        return rng.standard_normal((n, self.dim)) * self._deviations
+
+    def preconditioner(self) -> Callable[[Array], Array]:
+        return lambda gradient: gradient
+
+    def project(self, points: ArrayLike, velocities: ArrayLike) -> Array:
+        return self.condition(points, velocities)
+
+    def condition(self, points: ArrayLike, velocities: ArrayLike, noise_variance: float = 0.0) -> Array:
+        where = to_host(checked_points(points, self.ndim))
+        targets = to_host(checked_points(velocities, self.ndim, "velocities"))
+        if where.ndim != 2 or targets.shape[-2:] != where.shape:
+            raise InputError(f"There are {targets.shape} velocities for {where.shape} points.")
+        fields = self.field(np.diag(self._deviations), where[None].astype(float)).reshape(self.dim, -1)
+        solver = np.linalg.pinv(fields @ fields.T + noise_variance * np.eye(self.dim), 1e-12) @ fields
+        params = targets.reshape(*targets.shape[:-2], -1) @ solver.T * self._deviations
+        return params.astype(checks.float_type(where, targets))
+
+    def state(self) -> dict[str, Any]:
+        return {"bounds": self.bounds, "motion": self.motion}
+
+    @cached_property
+    def _deviations(self) -> np.ndarray:
+        return self._radius * np.where(np.arange(self.dim) < self.ndim, _SHIFT_DEVIATION, _LINEAR_DEVIATION)
+
+    def _logarithms(self, params: Array) -> np.ndarray:
+        return (to_host(params)[:, :, None, None] * self._generators).sum(axis=1)
+
+    def _coordinates(self, d_logarithms: np.ndarray, like: Array) -> Array:
+        """The transpose of `_logarithms`, with the type and device of `like`."""
+        return namespace(like).asarray(
+            (d_logarithms[:, None] * self._generators).sum(axis=(2, 3)), like.dtype
+        )
+
+    def _centred(self, points: Array) -> Array:
+        return points - namespace(points).asarray(self._centre, points.dtype)
+
+    def __repr__(self) -> str:
+        return f"Affine({self.bounds.tolist()}, {self.motion!r})"
+
+
+class Pose(Warp, kind="pose"):
+    """The warp of a homogeneous `(ndim + 1, ndim + 1)` matrix. It has no parameters."""
+
+    def __init__(
+        self, matrix: ArrayLike, source: Grid | None = None, destination: Grid | None = None
+    ) -> None:
+        self.matrix = to_host(checks.finite_array(matrix, "matrix")).astype(float)
+        if self.matrix.shape not in ((2, 2), (3, 3), (4, 4)) or np.linalg.det(self.matrix) == 0:
+            raise InputError("matrix must be homogeneous and invertible: 2 by 2, 3 by 3 or 4 by 4.")
+        self.ndim = len(self.matrix) - 1
+        self.source, self.destination = source, destination
+
+    @property
+    def arrays(self) -> tuple[Array, ...]:
+        return ()
+
+    def carry_grid(self, grid: Grid) -> Grid:
+        return grid.transformed(self.matrix)
+
+    def carry(self, points: Array | Grid, dtype: np.dtype, xp: Any, record: bool = False) -> Flow:
+        linear = self.matrix[None, :-1, :-1]
+
+        def pullback(
+            cotangent: Array, *, params: bool = True, points: bool = False, geometry: bool = False
+        ) -> Gradients:
+            return Gradients(
+                points=_transform(linear.transpose(0, 2, 1), None, cotangent) if points else None
+            )
+
+        if isinstance(points, Grid):
+            return Flow(self.carry_grid(points).points(dtype, xp)[None], pullback)
+        return Flow(_transform(linear, self.matrix[None, :-1, -1], points), pullback)
+
+    def _inverted(self) -> "Pose":
+        return Pose(np.linalg.inv(self.matrix))
+
+    def state(self) -> dict[str, Any]:
+        return {"matrix": self.matrix, "source": self.source, "destination": self.destination}
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.matrix, dtype=dtype, copy=copy)
+
+    def __repr__(self) -> str:
+        return f"Pose({self.matrix.round(6).tolist()})"
+
+
+def _generators(ndim: int, motion: str, radius: float) -> np.ndarray:
+    """`(dim, ndim + 1, ndim + 1)`: a basis of the logarithms, about the origin."""
+    unit = np.eye((ndim + 1) ** 2).reshape((ndim + 1,) * 4)
+    pairs = list(combinations(range(ndim), 2))
+    linear = [(unit[j, i] - unit[i, j]) / np.sqrt(2) for i, j in pairs]
+    if motion == "similarity":
+        linear.append(sum(unit[i, i] for i in range(ndim)) / np.sqrt(ndim))
+    if motion == "affine":
+        linear += [unit[i, i] for i in range(ndim)] + [
+            (unit[j, i] + unit[i, j]) / np.sqrt(2) for i, j in pairs
+        ]
+    return np.array([unit[i, ndim] for i in range(ndim)] + [generator / radius for generator in linear])
+
+
+def _transform(linear: np.ndarray, shift: np.ndarray | None, points: Array) -> Array:
+    """Each row's `linear @ point + shift`, without BLAS, whose rounding would depend on the batch."""
+    xp, ndim = namespace(points), points.shape[2]
+    columns = xp.asarray(linear, points.dtype)[..., None]
+    moved = columns[:, :, 0] * points[:, None, :, 0]
+    for axis in range(1, ndim):
+        moved += columns[:, :, axis] * points[:, None, :, axis]
+    if shift is not None:
+        moved += xp.asarray(shift, points.dtype)[..., None]
+    return xp.ascontiguousarray(moved.transpose(0, 2, 1))
+
+
+def _moments(forces: Array, points: Array) -> np.ndarray:
+    """Σ force ⊗ (point, 1), as homogeneous matrices: the transpose of `_transform`."""
+    xp, ndim = namespace(forces), points.shape[2]
+    components = xp.ascontiguousarray(forces.transpose(0, 2, 1))
+    factors = [points[:, None, :, axis] for axis in range(ndim)] + [1]
+    sums = xp.stack([(components * factor).sum(axis=2, dtype=np.float64) for factor in factors], axis=2)
+    return np.concatenate([to_host(sums), np.zeros((len(sums), 1, ndim + 1))], axis=1)
+
+
+def _expm_adjoint(logarithms: np.ndarray, cotangents: np.ndarray) -> np.ndarray:
+    """The gradient of ⟨cotangent, expm(logarithm)⟩, read from the exponential of a block matrix."""
+    from scipy.linalg import expm
+
+    n = logarithms.shape[1]
+    sizes = np.abs(cotangents).max(axis=(1, 2), keepdims=True) + np.finfo(float).tiny
+    blocks = np.zeros((len(cotangents), 2 * n, 2 * n))
+    blocks[:, :n, :n] = blocks[:, n:, n:] = logarithms.transpose(0, 2, 1)
+    blocks[:, :n, n:] = cotangents / sizes
+    return expm(blocks)[:, :n, n:] * sizes

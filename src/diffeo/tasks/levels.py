@@ -1,0 +1,155 @@
+"""One level of a coarse-to-fine registration: its data terms, and the descent on them."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from diffeo.data.image import Image
+from diffeo.data.interpolation import is_outside, resample
+from diffeo.data.pyramid import background, shrink
+from diffeo.errors import InputError, LimitError
+from diffeo.kernels.devices import Array, kernel_ready, namespace, to_host
+from diffeo.losses import Loss, WeightedSum
+from diffeo.solvers.lbfgs import Minimum, minimize
+from diffeo.spaces.space import Space
+from diffeo.spaces.warp import Warp
+from diffeo.tasks.matching import Matching, matching
+from diffeo.tasks.pairs import Pair
+from diffeo.tasks.schedule import Level
+
+
+class Term(NamedTuple):
+    """A mismatch, and the factor that makes it a negative log-likelihood."""
+
+    match: Matching
+    factor: float
+
+
+def loss_for(loss: Loss, pair: Pair) -> Loss:
+    return loss.part_for(pair.moving) if isinstance(loss, WeightedSum) else loss
+
+
+def level_term(
+    pair: Pair, loss: Loss, level: Level, space: Space, params: Array, variance: float | None = None
+) -> Term:
+    """The data term of a posed pair at a level that begins from `params`."""
+    xp, dtype, loss = namespace(params), params.dtype, loss_for(loss, pair)
+    variance = variance or loss.noise_variance([pair.moving, pair.fixed])
+    if not isinstance(pair.moving, Image):
+        wide = loss.blurred(level.blur)
+        ratio = wide.noise_variance([pair.moving, pair.fixed]) / loss.noise_variance(
+            [pair.moving, pair.fixed]
+        )
+        return Term(
+            matching(pair.moving, [pair.fixed], wide, None, dtype, xp),
+            0.5 / (variance * max(ratio, level.blur**2)),
+        )
+    small = shrunk(pair, level.spacing, level.spacing)
+    weights = sample_weights(small, space.exp(params[0]), dtype)
+    stride = TUNE["stride"] if small.fixed.grid.size > TUNE["least"] else 1
+    return Term(
+        matching(small.moving, [small.fixed], loss, weights, dtype, xp, stride), TUNE["gain"] * 0.5 / variance
+    )
+
+
+TUNE = {"stride": 2, "least": 100_000, "gain": 1.0}
+
+
+def shrunk(pair: Pair, moving_spacing: float, fixed_spacing: float) -> Pair:
+    mask = pair.mask and shrink(pair.mask, fixed_spacing)
+    return Pair(shrink(pair.moving, moving_spacing), shrink(pair.fixed, fixed_spacing), mask)
+
+
+def sample_weights(pair: Pair, warp: Warp | None, dtype: Any) -> Array | None:
+    """`(1, *shape)`: the mask, less the fixed samples that the moving image says nothing about.
+
+    Those lie beyond its border, unless that shows background, or come from its missing values under `warp`.
+    Weights stay as they are during a level, or the warp would gain by hiding samples.
+    """
+    moving, grid = pair.moving, pair.fixed.grid
+    channels = moving.channels()
+    xp, weights = namespace(channels), pair.mask and pair.mask.channels(dtype)
+    known = []
+    corners = moving.grid.to_index(grid.resized((2,) * grid.ndim).points())
+    around = background(moving)
+    if (corners < -0.5).any() or (corners > np.subtract(moving.grid.shape, 0.5)).any():
+        points = grid.points(dtype, xp)[None]
+        beyond = is_outside(moving.grid, points)
+        if around is not None and beyond.any():
+            edge = resample(channels[None], moving.grid, points[beyond][None], "nearest")[0]
+            beyond[beyond.copy()] = (edge != xp.asarray(around)[:, None]).any(axis=0)
+        known.append(~beyond)
+    if channels.dtype.kind == "f" and not (present := xp.isfinite(channels).all(axis=0)).all():
+        origins = warp.inverse.carry(grid, dtype, xp).moved if warp else grid.points(dtype, xp)[None]
+        known.append(resample(present[None, None], moving.grid, origins)[0] > 0.9)
+    for part in known:
+        weights = part.reshape(1, *grid.shape).astype(dtype) * (1 if weights is None else weights)
+    if weights is not None and not weights.any():
+        raise InputError("The images have no known samples in common. Check their masks, NaNs and origins.")
+    return weights
+
+
+def descend(
+    space: Space,
+    params: Array,
+    terms: Sequence[Term],
+    *,
+    iterations: int,
+    tolerance: float,
+    first_step: float,
+    move_points: bool = False,
+    callback: Callable[..., None] | None = None,
+) -> tuple[Space, Array, Minimum]:
+    """Minimise the terms plus the prior's energy, for each row of `params`.
+
+    With `move_points` there is one row, and the space's geometry is optimised with it.
+    """
+    xp, rows, dim = namespace(params), len(params), space.dim
+    smooth = space.preconditioner()
+    start = params.reshape(rows, dim)
+    if move_points:
+        start = xp.concatenate([start, xp.zeros((1, np.size(space.geometry)), params.dtype)], axis=1)
+
+    def unpacked(x: Array) -> tuple[Space, Array]:
+        if not move_points:
+            return space, x.reshape(params.shape)
+        shifts = to_host(x[0, dim:]).reshape(np.shape(space.geometry))
+        return space.with_geometry(space.geometry + shifts), x[:, :dim].reshape(params.shape)
+
+    def objective(x: Array) -> tuple[Array, Array]:
+        try:
+            return _value_and_gradient(*unpacked(x), terms, move_points)
+        except LimitError:
+            return np.full(rows, math.inf), xp.zeros_like(x)
+
+    def precondition(gradient: Array) -> Array:
+        smoothed = smooth(kernel_ready(gradient[:, :dim], params.dtype, xp).reshape(params.shape)).reshape(
+            rows, dim
+        )
+        return xp.concatenate([smoothed, gradient[:, dim:]], axis=1) if move_points else smoothed
+
+    options = {"iterations": iterations, "tolerance": tolerance, "first_step": first_step}
+    minimum = minimize(objective, start, precondition=precondition, callback=callback, **options)
+    return *unpacked(minimum.x), minimum
+
+
+def _value_and_gradient(
+    space: Space, params: Array, terms: Sequence[Term], geometry: bool
+) -> tuple[Array, Array]:
+    xp, rows, draft = namespace(params), len(params), space.draft()
+    pull = space.precision(params)
+    values = (params * pull).reshape(rows, -1).sum(axis=1, dtype=np.float64)
+    d_params = 2 * pull
+    d_geometry = space.energy_geometry_gradient(params) if geometry else None
+    for match, factor in terms:
+        found = match(draft, params, geometry=geometry)
+        values += factor * found.values
+        d_params += factor * found.d_params
+        if geometry:
+            d_geometry = d_geometry + factor * found.d_geometry
+    gradient = d_params.reshape(rows, -1)
+    if d_geometry is not None:
+        gradient = xp.concatenate([gradient, d_geometry.reshape(rows, -1).astype(gradient.dtype)], axis=1)
+    return values, gradient
