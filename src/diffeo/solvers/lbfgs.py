@@ -7,7 +7,7 @@ and reads the history twice. SciPy's version has no batches and no preconditione
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -87,6 +87,10 @@ class LBFGS(Storable, kind="lbfgs"):
     @property
     def values(self) -> np.ndarray:
         return self.recent[:, -1].copy()
+
+    def move_to(self, xp: Any) -> None:
+        """Put a state that was stored back on its device."""
+        self.x, self.gradient, self.basis = map(xp.asarray, (self.x, self.gradient, self.basis))
 
     def refresh(self, objective: Objective, precondition: Preconditioner | None = None) -> None:
         """Evaluate again at `x`, after the objective has changed a little."""

@@ -36,6 +36,10 @@ class Warp(Storable, ABC):
     def carry(self, points: Array | Grid, dtype: np.dtype, xp: Any, record: bool = False) -> Flow:
         """`Space.flow` for this warp, on trusted `(batch or 1, n, ndim)` points of `dtype`, or a grid."""
 
+    def carry_grid(self, grid: Grid) -> Grid | None:
+        """Where `grid` goes, if its samples still form a grid there."""
+        return None
+
     @property
     @abstractmethod
     def arrays(self) -> tuple[Array, ...]:
@@ -235,7 +239,11 @@ class Composition(Warp, kind="composition"):
 
     def carry(self, points: Array | Grid, dtype: np.dtype, xp: Any, record: bool = False) -> Flow:
         pullbacks = []
-        for part in reversed(self.parts):
+        for position, part in enumerate(reversed(self.parts), start=1):
+            may_stay_regular = isinstance(points, Grid) and not record and position < len(self.parts)
+            if may_stay_regular and (grid := part.carry_grid(points)):
+                points = grid
+                continue
             points, part_pullback = part.carry(points, dtype, xp, record)
             pullbacks.append(part_pullback)
 

@@ -1,0 +1,149 @@
+"""Building an atlas, from the checks of its input to its result."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from diffeo import __version__
+from diffeo.data.coerce import Data, as_data
+from diffeo.data.image import Image
+from diffeo.data.pyramid import filled
+from diffeo.errors import InputError
+from diffeo.kernels.threads import serial_blas
+from diffeo.losses.loss import Loss
+from diffeo.progress import Listener, Progress
+from diffeo.spaces.space import Space
+from diffeo.tasks.atlas import frame
+from diffeo.tasks.atlas.estimation import Estimation
+from diffeo.tasks.atlas.options import Options
+from diffeo.tasks.atlas.result import Atlas
+from diffeo.tasks.atlas.schedule import Levels, default_scale
+from diffeo.tasks.atlas.subjects import Subject, loaded, survey
+from diffeo.tasks.atlas.template import first_template
+from diffeo.tasks.choices import choose_align, choose_family, choose_loss
+from diffeo.tasks.journal import Journal, describe
+from diffeo.tasks.workers import Workers, workers_for
+
+
+@serial_blas()
+def build_atlas(
+    subjects: Any,
+    space: str | Space = "auto",
+    sparsity: str | float = "auto",
+    max_points: int | None = None,
+    penalty: str = "points",
+    loss: Any = "auto",
+    mask: Any = None,
+    align: str = "auto",
+    scale: float | None = None,
+    noise_variance: float | None = None,
+    template: Any = None,
+    template_width: float | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    client: Any = None,
+    *,
+    move_points: bool = True,
+    iterations: int = 100,
+    device: str = "cpu",
+    progress: Listener | None = None,
+) -> Atlas:
+    """Find a template, and a warp from it to each subject.
+
+    Minimises Σᵢ [lossᵢ / (2 · noise_variance) + energy(paramsᵢ)] + sparsity · Σ‖group of params‖ over the
+    template, the parameters, and the positions of the control points.
+
+    Args:
+        subjects: Arrays, `Image`s, `Shape`s or paths; or one folder or file that holds them. Files are
+            read as they are needed.
+        space: "lddmm", "cpab", or a `Space` to start from. "auto" is LDDMM, but CPAB for signals.
+        sparsity: The penalty's weight. 0 keeps every control point, and "auto" finds the knee of the
+            residual against their number.
+        max_points: A budget of control points, in place of a weight.
+        penalty: "points" takes one norm for each control point across all subjects, and then fits again
+            without it. "momenta", the paper's, takes one for each subject and point, and has no refit.
+        loss: A name or a `Loss`. "auto" suits the data.
+        mask: The part of the images that counts: one for all subjects, or a list.
+        align: The pose removed first: "none", "rigid", "similarity" or "affine".
+        scale: The finest kernel width or cell side, in world units.
+        noise_variance: Smaller values buy a closer match with rougher warps.
+        template: Where the template starts. Default: the mean, or the medoid of unlike shapes.
+        template_width: For images, the width of the template's Gaussian basis; default: its pixels. For
+            shapes, the finest change to its points.
+        checkpoint: A file that holds the state, from which the same call resumes.
+        client: A `dask.distributed.Client`. The result is the same, bit for bit.
+        move_points: Whether control points move to where they explain most.
+        iterations: The most evaluations in one stage.
+        device: "cpu" or "cuda".
+        progress: Called with a `Progress` after each iteration.
+    """
+    settings = space, sparsity, max_points, penalty, loss, align, scale, noise_variance, template_width
+    options = Options(*settings, move_points, iterations, device)
+    progress = progress or (lambda _: None)
+    workers = workers_for(client, device)
+    progress(Progress("Reading", 0, 1))
+    group = survey(subjects, mask, workers)
+    if len(group) < 2:
+        raise InputError(f"An atlas needs at least 2 subjects, and there is only one: {group[0].name}.")
+    group = frame.standardised(group)
+    start = None if template is None else _checked_template(template, group[0])
+    examples = frame.examples(group)
+    align = choose_align(align, examples, atlas=True)
+    family = type(space) if isinstance(space, Space) else choose_family(space, examples, atlas=True)
+    if isinstance(space, Space) and space.ndim != examples[0].ndim:
+        raise InputError(f"space is {space.ndim}-dimensional, but each subject is a {group[0].kind}.")
+    pose_loss = choose_loss(loss, examples, atlas=True)
+
+    journal = Journal(checkpoint, _facts(options, group, start) if checkpoint else None)
+    with journal.saving_on_signals():
+        progress(Progress("Posing", 0, 1))
+        poses = journal.once(lambda: _poses(group, start, align, pose_loss, workers, device))
+        group = frame.posed(group, poses)
+        examples = examples if align == "none" else frame.examples(group)
+        chosen = choose_loss(loss, examples, atlas=True)
+        first = journal.once(lambda: _complete(start or first_template(group, chosen, workers)))
+        finest = space.scale if isinstance(space, Space) else scale or default_scale(family, first)
+        variance = noise_variance or chosen.noise_variance(examples) / _CLOSER_THAN_PAIRS
+        levels = Levels(group, first, chosen, variance, finest, workers, device)
+        estimate = Estimation(levels, options, family, journal, progress).run()
+    return Atlas.of(estimate, levels, align, poses)
+
+
+_CLOSER_THAN_PAIRS = 1.0
+
+
+def _checked_template(template: Any, subject: Subject) -> Data:
+    data = as_data(loaded(template), "template", subject.grid)
+    like = subject.load()
+    channels = [getattr(item, "n_channels", None) for item in (data, like)]
+    if data.ndim != like.ndim or channels[0] != channels[1]:
+        raise InputError(f"template is {data!r}, but the subjects are like {like!r}.")
+    return data
+
+
+def _poses(
+    subjects: Sequence[Subject], start: Data | None, align: str, loss: Loss, workers: Workers, device: str
+) -> np.ndarray:
+    if start is None and align != "none":
+        return frame.central_poses(subjects, align, loss, workers, device)
+    return frame.poses_from(start or subjects[0].load(), subjects, align, loss, workers, device)
+
+
+def _complete(template: Data) -> Data:
+    if isinstance(template, Image):
+        return filled(template.with_channels(template.channels(np.float32)))
+    if not template.present.all():
+        missing = np.flatnonzero(~template.present) + 1
+        raise InputError(f"The template lacks landmarks {missing.tolist()}. Each must be in some subject.")
+    return template
+
+
+def _facts(options: Options, subjects: Sequence[Subject], start: Data | None) -> dict[str, str]:
+    """All that a checkpoint must share with the run that resumes it."""
+    facts = {"diffeo": __version__, **options.facts(), "template": describe(start)}
+    facts["the number of subjects"] = str(len(subjects))
+    for index, subject in enumerate(subjects, start=1):
+        mask = "" if subject.mask is None else f", mask {describe(loaded(subject.mask))}"
+        facts[f"subject {index}"] = f"{subject.name} ({subject.digest}{mask})"
+    return facts

@@ -1,0 +1,164 @@
+"""Sums over subjects that come out the same, bit for bit, however the work is shared.
+
+Subjects are the leaves of a fixed binary tree. A job takes a whole subtree, and every sum follows the tree.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from diffeo.data.coerce import Data
+from diffeo.data.image import Image
+from diffeo.data.pyramid import shrink
+from diffeo.errors import InputError
+from diffeo.kernels.devices import Array, device_namespace, namespace
+from diffeo.losses.loss import Loss
+from diffeo.tasks.atlas.subjects import Subject
+from diffeo.tasks.matching import Matching, matching
+from diffeo.tasks.workers import Workers
+
+_BATCH_SAMPLES = {"cpu": 2**15, "cuda": 2**24}
+_HEAVY_SAMPLES = 2**18
+_BYTES_A_SAMPLE = 16  # What a loss keeps of each value.
+_DEFAULT_CACHE_MEGABYTES = {"cpu": 512, "cuda": 8192}
+
+
+class Tally(NamedTuple):
+    """What a range of subjects gives: arrays with a row for each, and arrays summed over them."""
+
+    rows: tuple[Array, ...] = ()
+    sums: tuple[Array, ...] = ()
+
+    def join(self, other: "Tally") -> "Tally":
+        rows = (namespace(a).concatenate([a, b]) for a, b in zip(self.rows, other.rows, strict=True))
+        return Tally(tuple(rows), tuple(a + b for a, b in zip(self.sums, other.sums, strict=True)))
+
+
+def tree_sum(rows: Array) -> Array:
+    """The sum over a batch, in the order in which its subjects would be summed one by one."""
+    if len(rows) == 1:
+        return rows[0]
+    return tree_sum(rows[: len(rows) // 2]) + tree_sum(rows[len(rows) // 2 :])
+
+
+class Cohort:
+    """The subjects as one level of detail sees them. Each process keeps as many loaded as its cache allows.
+
+    Args:
+        template: The template's grid or cells. Its values are sent with each job.
+        spacing: The finest detail of images, or None for all of it.
+    """
+
+    def __init__(
+        self,
+        subjects: Sequence[Subject],
+        template: Data,
+        loss: Loss,
+        spacing: float | None,
+        dtype: Any,
+        device: str,
+    ) -> None:
+        self.subjects, self.template, self.loss = subjects, template, loss
+        self.spacing, self.dtype, self.device = spacing, dtype, device
+        grids = [subject.posed_grid for subject in subjects]
+        self._runs = np.cumsum([0, *(a != b for a, b in zip(grids, grids[1:], strict=False))])
+        self.samples = np.cumsum([0, *(self._samples(subject) for subject in subjects)])
+        self._cache: dict[range, Matching] = {}
+        self._cached_bytes = 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_cache": {}, "_cached_bytes": 0}
+
+    @property
+    def xp(self) -> Any:
+        return device_namespace(self.device)
+
+    def is_batch(self, span: range) -> bool:
+        samples = self.samples[span.stop] - self.samples[span.start]
+        alike = self._runs[span.start] == self._runs[span.stop - 1]
+        return len(span) == 1 or (alike and samples <= _BATCH_SAMPLES[self.device])
+
+    def load(self, span: range) -> list[Data]:
+        loaded = [self.subjects[index].load() for index in span]
+        if self.spacing is None:
+            return loaded
+        return [shrink(data, self.spacing) if isinstance(data, Image) else data for data in loaded]
+
+    def matching(self, span: range) -> Matching:
+        if span in self._cache:
+            return self._cache[span]
+        match = matching(self.template, self.load(span), self.loss, dtype=self.dtype, xp=self.xp)
+        size = _BYTES_A_SAMPLE * (self.samples[span.stop] - self.samples[span.start])
+        size += 4 * np.asarray(self.template).size
+        # Subjects come round in a cycle, so evicting the oldest would never score a hit.
+        if self._cached_bytes + size <= _cache_bytes(self.device):
+            self._cache[span] = match
+            self._cached_bytes += size
+        return match
+
+    def _samples(self, subject: Subject) -> int:
+        if subject.grid is None:
+            return 16 * subject.size  # A cell costs about as much as that many pixels.
+        factors = np.maximum((self.spacing or 0) / subject.grid.spacing, 1)
+        return int(subject.channels * subject.size / factors.prod()) + 1
+
+
+Job = Callable[..., Tally]
+
+
+class SharedCohort:
+    """A cohort, and the workers that hold it."""
+
+    def __init__(self, cohort: Cohort, workers: Workers) -> None:
+        self.cohort, self.workers = cohort, workers
+        self._handle = workers.share(cohort)
+
+    def with_loss(self, loss: Loss) -> "SharedCohort":
+        c = self.cohort
+        return SharedCohort(Cohort(c.subjects, c.template, loss, c.spacing, c.dtype, c.device), self.workers)
+
+    def tally(self, job: Job, rows: Sequence[Array] = (), *common: Any) -> Tally:
+        """Join `job(cohort, span, rows of that span, *common)` over batches of all subjects."""
+        everyone = range(len(self.cohort.subjects))
+        spans, pieces = [everyone], self.workers.pieces(self.cohort.samples[-1] > _HEAVY_SAMPLES)
+        while len(spans) < min(pieces, len(everyone)):
+            spans = [half for span in spans for half in (_halves(span) if len(span) > 1 else [span])]
+        jobs = [(job, self._handle, span, _rows_of(rows, span), *common) for span in spans]
+        done = dict(zip(spans, self.workers.map(_tally_span, jobs), strict=True))
+        return _fold(everyone, done.get)
+
+
+def _tally_span(job: Job, cohort: Cohort, whole: range, rows: Sequence[Array], *common: Any) -> Tally:
+    def tally_batch(span: range) -> Tally | None:
+        if not cohort.is_batch(span):
+            return None
+        return job(
+            cohort, span, _rows_of(rows, range(span.start - whole.start, span.stop - whole.start)), *common
+        )
+
+    return _fold(whole, tally_batch)
+
+
+def _fold(span: range, known: Callable[[range], Tally | None]) -> Tally:
+    found = known(span)
+    if found is not None:
+        return found
+    first, second = _halves(span)
+    return _fold(first, known).join(_fold(second, known))
+
+
+def _halves(span: range) -> tuple[range, range]:
+    return span[: len(span) // 2], span[len(span) // 2 :]
+
+
+def _rows_of(arrays: Sequence[Array], span: range) -> tuple[Array, ...]:
+    return tuple(array[span.start : span.stop] for array in arrays)
+
+
+def _cache_bytes(device: str) -> int:
+    megabytes = os.environ.get("DIFFEO_CACHE_MB", str(_DEFAULT_CACHE_MEGABYTES[device]))
+    if not megabytes.isdecimal():
+        raise InputError(f"DIFFEO_CACHE_MB is {megabytes!r}. Set it to a whole number of megabytes.")
+    return int(megabytes) * 2**20

@@ -1,0 +1,134 @@
+"""The order of an atlas's stages: coarse to fine, then sparse, then polished."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from diffeo.data.image import Image
+from diffeo.losses import SSD
+from diffeo.progress import Listener
+from diffeo.spaces.space import Space
+from diffeo.tasks.atlas.fitting import fit, recentred
+from diffeo.tasks.atlas.objective import Free, Model, Objective, Study
+from diffeo.tasks.atlas.options import Options
+from diffeo.tasks.atlas.schedule import Levels, coarsenings
+from diffeo.tasks.atlas.sparsity import Candidate, Sparsifier
+from diffeo.tasks.atlas.template import resampled, smoother, template_values, with_values
+from diffeo.tasks.journal import Journal
+
+_BRIEF = 15  # Evaluations, in a stage that only prepares the next.
+_TEMPLATE_SOLVE = 4
+
+
+class Estimate(NamedTuple):
+    model: Model
+    sparsity: float
+    curve: np.ndarray
+
+
+class Estimation:
+    def __init__(
+        self, levels: Levels, options: Options, family: type[Space], journal: Journal, progress: Listener
+    ) -> None:
+        self._levels, self._options, self._family = levels, options, family
+        self._journal, self._progress = journal, progress
+        template = levels.template
+        # Only squared differences tie an image's values down. With other losses they are solved for apart.
+        self._alternates = isinstance(template, Image) and not isinstance(levels.loss, SSD)
+        self._centred = isinstance(template, Image) and (template.ndim == 1 or self._alternates)
+        self._template_width = options.template_width
+        if not isinstance(template, Image) and template.cells is not None:
+            self._template_width = options.template_width or levels.scale / 2
+
+    def run(self) -> Estimate:
+        options = self._options
+        study, model = self._coarse_to_fine()
+        thins = model.space.groups is not None and options.sparsity != 0
+        model = self._fit(study, model, "Fitting", options.iterations // 2 if thins else options.iterations)
+        chosen, curve = Candidate(0.0, model), np.zeros((0, 3))
+        if thins:
+            sparsifier = Sparsifier(
+                study, model, options.penalty, lambda m: self._fit(study, m, "Refitting", _BRIEF)
+            )
+            if options.max_points is not None:
+                chosen = sparsifier.within(options.max_points)
+            elif options.sparsity == "auto":
+                chosen = sparsifier.at_knee(self._rigid_residual(study, model))
+            else:
+                chosen = sparsifier.at_weight(options.sparsity)
+            model, curve = chosen.model, sparsifier.curve
+            if options.penalty == "points" or chosen.weight == 0:
+                model = self._fit(study, model, "Polishing", options.iterations)
+        return Estimate(self._measured(study, model), chosen.weight, curve)
+
+    def _coarse_to_fine(self) -> tuple[Study, Model]:
+        """The finest study, and a model that is near its minimum."""
+        levels, given = self._levels, self._options.space
+        factors = coarsenings(levels.template, levels.scale)
+        space = (
+            given
+            if isinstance(given, Space)
+            else self._family.for_data([levels.template], levels.scale * factors[0])
+        )
+        self._options.check_sparsity(space)
+        model = Model(levels.template, space, np.zeros((len(levels.subjects), *space.shape), np.float32))
+        for factor in factors:
+            study = self._study(factor, space)
+            if factor < factors[0] and not isinstance(given, Space):
+                space, params = model.space.refine(model.params)
+                model = replace(model, space=space, params=params)
+            model = self._on_grid_of(study, model)
+            model = self._fit(
+                replace(study, free=study.free._replace(geometry=False)), model, "Aligning", _BRIEF
+            )
+        return study, model
+
+    def _study(self, coarsening: float, space: Space) -> Study:
+        level = self._levels.at(coarsening)
+        free = Free(
+            geometry=self._options.move_points and space.geometry is not None, template=not self._alternates
+        )
+        return Study(*level, self._template_width, free, self._centred, self._journal, self._progress)
+
+    def _on_grid_of(self, study: Study, model: Model) -> Model:
+        """`model`, with an image template on the study's grid and in its photometric basis."""
+        cohort = study.subjects.cohort
+        if not isinstance(model.template, Image) or not isinstance(cohort.template, Image):
+            return model
+        template = resampled(model.template, cohort.template.grid) if model.history else cohort.template
+        values = template_values(template, cohort.dtype)
+        mean = values.mean(axis=tuple(range(1, values.ndim)), keepdims=True)
+        smooth = smoother(template, study.template_width, cohort.dtype)
+        return replace(model, template=with_values(template, mean + smooth(values - mean)))
+
+    def _fit(self, study: Study, model: Model, stage: str, iterations: int) -> Model:
+        iterations = min(iterations, self._options.iterations)
+        if self._centred:
+            model = recentred(model)
+        if not self._alternates:
+            return fit(study, model, stage, iterations, study.free)
+        for _ in range(-(-iterations // (2 * _BRIEF))):
+            model = fit(
+                study, self._with_solved_template(study, model), stage, min(iterations, _BRIEF), study.free
+            )
+        return model
+
+    def _with_solved_template(self, study: Study, model: Model) -> Model:
+        squared = replace(study, subjects=study.subjects.with_loss(SSD()))
+        solved = fit(squared, model, "Averaging", _TEMPLATE_SOLVE, Free(params=False, template=True))
+        return replace(model, template=solved.template)
+
+    def _rigid_residual(self, study: Study, model: Model) -> float:
+        """The mean loss with no warps at all."""
+        still = self._on_grid_of(
+            study, Model(self._levels.template, model.space, np.zeros_like(model.params))
+        )
+        return float(np.mean(self._measured(study, still).losses))  # type: ignore[arg-type]
+
+    def _measured(self, study: Study, model: Model) -> Model:
+        """`model` with the losses of its warps integrated to tolerance, not as drafts."""
+        objective = Objective(study, model, Free(), exact=True)
+        return self._journal.once(
+            lambda: replace(model, losses=objective.model(objective.start, (), False).losses)
+        )

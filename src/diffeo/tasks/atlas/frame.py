@@ -1,0 +1,90 @@
+"""The template's frame: each subject's pose in it, and one scale of intensity."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from diffeo.data.coerce import Data
+from diffeo.data.image import Image
+from diffeo.data.shape import Shape
+from diffeo.errors import InputError
+from diffeo.kernels.devices import device_namespace
+from diffeo.losses.landmarks import Landmarks
+from diffeo.losses.loss import Loss
+from diffeo.tasks.atlas.intensity import common_range
+from diffeo.tasks.atlas.subjects import Subject
+from diffeo.tasks.pose import find_pose
+from diffeo.tasks.procrustes import generalized_procrustes
+from diffeo.tasks.workers import Workers
+
+_MOST_EXAMPLES = 8
+_EXAMPLE_SAMPLES = 2**22
+
+
+def standardised(subjects: list[Subject]) -> list[Subject]:
+    """Images with one set of channels, and in one unit if they came in several."""
+    grid = subjects[0].grid
+    if grid is None:
+        return subjects
+    counts = Counter(subject.channels for subject in subjects)
+    channels = subjects[0].channels if len(counts) == 1 else 3 if max(counts) > 2 else 1
+    common = common_range([subject.intensities for subject in subjects], grid)
+    if grid.ndim == 1 and not any(np.ptp(subject.load().array) != 0 for subject in subjects):
+        raise InputError("Every series is constant, so there is nothing to align.")
+    return [replace(subject, channels=channels, common_intensities=common) for subject in subjects]
+
+
+def examples(subjects: Sequence[Subject]) -> list[Data]:
+    """A few subjects from across the list, to choose defaults by."""
+    count = np.clip(_EXAMPLE_SAMPLES // subjects[0].size, 2, min(_MOST_EXAMPLES, max(2, len(subjects))))
+    return [subjects[index].load() for index in np.linspace(0, len(subjects) - 1, count).astype(int)]
+
+
+def poses_from(
+    reference: Data, subjects: Sequence[Subject], align: str, loss: Loss, workers: Workers, device: str
+) -> np.ndarray:
+    """`(n, ndim + 1, ndim + 1)`: the matrices that carry `reference` onto each subject."""
+    if align == "none":
+        return np.tile(np.eye(reference.ndim + 1), (len(subjects), 1, 1))
+    pieces = np.array_split(np.arange(len(subjects)), min(len(subjects), workers.pieces(is_heavy=True)))
+    handle = workers.share(reference)
+    jobs = [(handle, tuple(subjects[k] for k in piece), align, loss, device) for piece in pieces]
+    return np.concatenate(workers.map(_find_poses, jobs))
+
+
+def central_poses(
+    subjects: Sequence[Subject], align: str, loss: Loss, workers: Workers, device: str
+) -> np.ndarray:
+    """Poses from a frame in which the subjects have their mean size and proportions."""
+    if isinstance(loss, Landmarks) and align in ("rigid", "similarity"):
+        return generalized_procrustes([subject.load() for subject in subjects], align == "similarity").poses
+    extents = np.log([np.ptp(subject.bounds, axis=1).sum() for subject in subjects])
+    reference = subjects[np.abs(extents - np.median(extents)).argmin()].load()
+    poses = poses_from(reference, subjects, align, loss, workers, device)
+    if align in ("none", "rigid"):
+        return poses
+    _, stretches, axes = np.linalg.svd(poses[:, :-1, :-1])
+    undo = np.eye(reference.ndim + 1)
+    undo[:-1, :-1] = np.linalg.inv(np.einsum("nki,nk,nkj->ij", axes, stretches, axes) / len(poses))
+    centre = reference.bounds.mean(axis=1)
+    undo[:-1, -1] = centre - undo[:-1, :-1] @ centre
+    return poses @ undo
+
+
+def posed(subjects: Sequence[Subject], poses: np.ndarray) -> list[Subject]:
+    identity = np.eye(poses.shape[1])
+    return [
+        s if (pose == identity).all() else replace(s, pose=pose)
+        for s, pose in zip(subjects, poses, strict=True)
+    ]
+
+
+def _find_poses(
+    reference: Image | Shape, subjects: Sequence[Subject], align: str, loss: Loss, device: str
+) -> np.ndarray:
+    # Images find their pose by the loss that suits poses, which need not be the atlas's.
+    options = {"loss": loss} if isinstance(reference, Shape) else {}
+    xp = device_namespace(device)
+    return np.stack([find_pose(reference, subject.load(), align, xp=xp, **options) for subject in subjects])

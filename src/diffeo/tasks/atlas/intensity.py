@@ -1,0 +1,63 @@
+"""Bringing the values of many images to one scale and one set of channels."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from diffeo.data.grid import Grid
+from diffeo.data.image import Image
+from diffeo.errors import InputError
+from diffeo.losses.images import typical_values
+
+# How far contrasts may differ before they count as different units. Scanners have no fixed unit.
+_RATIO_FOR_SCANS = 1.25
+_RATIO_FOR_PICTURES = 4.0
+
+
+def intensity_range(image: Image, label: str) -> tuple[float, float]:
+    """The level of the darkest values and of the bright ones. Refuses an image with nothing to align."""
+    values = image.channels()
+    if np.isinf(values).any():
+        raise InputError(f"{label} holds infinite values. Mark missing values with NaN.")
+    if np.isnan(values).all():
+        raise InputError(f"{label} holds only NaN, or its mask covers none of it.")
+    typical = typical_values(image)
+    if image.ndim > 1 and not any(np.ptp(channel) for channel in typical):
+        raise InputError(f"{label} is constant, so it has nothing to align. Leave it out.")
+    pooled = np.concatenate(typical[:3] if image.grid.frame == "picture" else typical)
+    low = float(pooled.min())
+    return low, float(pooled[pooled >= pooled.mean()].mean()) if np.ptp(pooled) else low + 1
+
+
+def common_range(ranges: Sequence[tuple[float, float]], grid: Grid) -> tuple[float, float] | None:
+    """The range to bring all subjects to, or None if they are in the same units already."""
+    contrasts = np.ptp(ranges, axis=1)
+    allowed = _RATIO_FOR_SCANS if grid.ndim == 3 or grid.frame == "lps" else _RATIO_FOR_PICTURES
+    if grid.ndim == 1 or contrasts.max() <= allowed * contrasts.min():
+        return None
+    return median_range(ranges)
+
+
+def median_range(ranges: Sequence[tuple[float, float]]) -> tuple[float, float]:
+    return ranges[np.argsort(np.ptp(ranges, axis=1), kind="stable")[(len(ranges) - 1) // 2]]
+
+
+def rescaled(image: Image, own: tuple[float, float], common: tuple[float, float]) -> Image:
+    gain = (common[1] - common[0]) / (own[1] - own[0])
+    return image.with_channels((image.channels(np.float32) - own[0]) * gain + common[0])
+
+
+def with_colours(picture: Image, channels: int) -> Image:
+    """A grey, RGB or translucent picture with `channels` channels. What is transparent becomes white."""
+    if picture.n_channels == channels:
+        return picture
+    values = picture.channels(np.float32)
+    white = np.iinfo(picture.array.dtype).max if picture.array.dtype.kind in "iu" else 1
+    if len(values) in (2, 4):
+        values = white + (values[:-1] - white) * values[-1] / white
+    colours = channels - (channels in (2, 4))
+    values = (
+        np.repeat(values.mean(axis=0, keepdims=True), colours, axis=0) if len(values) != colours else values
+    )
+    values = np.concatenate([values, np.full_like(values[:1], white)])[:channels]
+    return Image(np.moveaxis(values, 0, -1), picture.grid, -1, picture.name)

@@ -1,0 +1,187 @@
+"""The atlas's objective, Σᵢ lossᵢ / (2 · noise variance) + energy(paramsᵢ), as a function of one flat array."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from diffeo.data.coerce import Data
+from diffeo.data.storable import Storable
+from diffeo.errors import LimitError
+from diffeo.kernels.devices import Array, to_host
+from diffeo.progress import Listener
+from diffeo.spaces.space import Space
+from diffeo.tasks.atlas.cohort import Cohort, SharedCohort, Tally, tree_sum
+from diffeo.tasks.atlas.template import smoother, template_values, with_values
+from diffeo.tasks.journal import Journal
+
+_PROBE = 0.02  # As a share of a block's natural size.
+
+
+@dataclass(frozen=True)
+class Model(Storable, kind="atlas-model"):
+    """An atlas in the making, with each subject's loss and the objective's values so far."""
+
+    template: Data
+    space: Space
+    params: np.ndarray
+    losses: np.ndarray | None = None
+    history: tuple[float, ...] = ()
+    converged: bool = False
+
+
+class Free(NamedTuple):
+    """Which blocks may change."""
+
+    params: bool = True
+    geometry: bool = False
+    template: bool = False
+
+
+@dataclass(frozen=True)
+class Study:
+    """What stays the same while a model is fitted at one level of detail."""
+
+    subjects: SharedCohort
+    noise_variance: float
+    template_width: float | None
+    free: Free
+    centred: bool  # Whether the mean warp is held to the identity.
+    journal: Journal
+    progress: Listener
+
+
+class Objective:
+    """x holds the free blocks: all subjects' parameters, then changes to the geometry and to the template."""
+
+    def __init__(self, study: Study, model: Model, free: Free, exact: bool = False) -> None:
+        cohort = study.subjects.cohort
+        self.study, self.free, self._model, self._xp = study, free, model, cohort.xp
+        self._space = study.subjects.workers.share(model.space if exact else model.space.draft())
+        self._smooth = smoother(model.template, study.template_width, cohort.dtype)
+        geometry = model.space.geometry if free.geometry else np.zeros(0)
+        bases = model.params, geometry, template_values(model.template, cohort.dtype)
+        self._bases = [self._xp.asarray(base, cohort.dtype) for base in bases]
+        edges = np.cumsum(
+            [0, *(base.size * is_free for base, is_free in zip(self._bases, free, strict=True))]
+        )
+        self.blocks = [slice(start, stop) for start, stop in zip(edges, edges[1:], strict=False)]
+        self.start = self._xp.zeros(int(edges[-1]), cohort.dtype)
+        self.start[self.blocks[0]] = self._bases[0].ravel()[: edges[1]]
+        # Step counts stay as they are until `keep_steps`, so that a line search sees a smooth function.
+        self.steps = np.zeros(len(model.params), int)
+        self._needed = self.steps
+        self.losses = np.zeros(len(model.params))
+
+    def params(self, x: Array) -> Array:
+        return x[self.blocks[0]].reshape(self._bases[0].shape) if self.free.params else self._bases[0]
+
+    def value(self, x: Array) -> float:
+        return self._evaluate(x, Free(params=False))[0]
+
+    def value_and_gradient(self, x: Array) -> tuple[float, Array]:
+        value, (rows, sums) = self._evaluate(x, self.free)
+        if not np.isfinite(value):
+            return np.inf, self._xp.zeros_like(x)
+        parts = [*rows[3:], *sums]
+        if self.free.template:
+            parts[-1] = self._smooth(parts[-1])
+        return value, self._xp.concatenate([part.ravel() for part in parts])
+
+    def keep_steps(self) -> bool:
+        """Raise the step counts to what the last point needed, and say whether any rose."""
+        rose = bool(((self._needed > self.steps) & (self.steps > 0)).any())
+        self.steps = np.maximum(self.steps, self._needed)
+        return rose
+
+    def gains(self, precondition: Callable[[Array], Array]) -> np.ndarray:
+        """For each block, one over its curvature along its preconditioned gradient at the start."""
+        gradient = self.value_and_gradient(self.start)[1]
+        self.keep_steps()
+        direction, gains = precondition(gradient), np.zeros(3)
+        sizes = self._model.space.scale, self._model.space.scale, float(self._bases[2].std())
+        for index, block in enumerate(self.blocks):
+            slope = _dot(gradient[block], direction[block])
+            if slope > 0:
+                length = _PROBE * sizes[index] / float(abs(direction[block]).max())
+                probe = self.start.copy()
+                probe[block] -= length * direction[block]
+                change = self.value_and_gradient(probe)[1] - gradient
+                gains[index] = length * np.sqrt(
+                    slope / max(_dot(change[block], precondition(change)[block]), 1e-12 * slope)
+                )
+        return gains
+
+    def spread(self, gains: np.ndarray) -> Array:
+        """Each block's gain, at each of its entries."""
+        sizes = [block.stop - block.start for block in self.blocks]
+        return self._xp.asarray(np.repeat(gains.astype(self.start.dtype), sizes))
+
+    def model(self, x: Array, history: tuple[float, ...], converged: bool) -> Model:
+        self.value(x)
+        geometry, template = self._shared(x)
+        space = self._model.space if geometry is None else self._model.space.with_geometry(geometry)
+        params = to_host(self.params(x)).copy()
+        history = (*self._model.history, *history)
+        return Model(
+            with_values(self._model.template, template), space, params, self.losses, history, converged
+        )
+
+    def _shared(self, x: Array) -> tuple[np.ndarray | None, Array]:
+        _, geometry, template = self._bases
+        if self.free.template:
+            template = template + self._smooth(x[self.blocks[2]].reshape(template.shape))
+        return to_host(
+            geometry + x[self.blocks[1]].reshape(geometry.shape)
+        ) if self.free.geometry else None, template
+
+    def _evaluate(self, x: Array, wanted: Free) -> tuple[float, Tally]:
+        study = self.study
+        common = self._space, *self._shared(x), wanted, 0.5 / study.noise_variance
+        with study.journal.waiting():
+            try:
+                tally = study.subjects.tally(_terms, (self.params(x), self.steps), *common)
+            except LimitError:
+                return np.inf, Tally()
+        self.losses, values, self._needed = tally.rows[:3]
+        return float(values.sum()), tally
+
+
+def _terms(
+    cohort: Cohort,
+    span: range,
+    rows: tuple[Array, np.ndarray],
+    space: Space,
+    geometry: np.ndarray | None,
+    template: Array,
+    wanted: Free,
+    weight: float,
+) -> Tally:
+    """Rows: losses, terms of the objective, needed steps, and the gradient. Sums: the shared gradients."""
+    params, steps = rows
+    space = space if geometry is None else space.with_geometry(geometry)
+    needed = space.steps(params)
+    found = cohort.matching(span)(
+        space,
+        params,
+        template=template,
+        steps=np.where(steps > 0, steps, needed),
+        gradient=wanted.params,
+        geometry=wanted.geometry,
+        template_gradient=wanted.template,
+    )
+    pull = space.precision(params)
+    losses = to_host(found.values)
+    energies = to_host((params * pull).reshape(len(span), -1).sum(axis=1, dtype=np.float64))
+    d_params = [weight * found.d_params + 2 * pull] if wanted.params else []
+    shared = []
+    if wanted.geometry:
+        shared.append(weight * found.d_geometry + space.energy_geometry_gradient(params))
+    if wanted.template:
+        shared.append(weight * found.d_template)
+    return Tally((losses, weight * losses + energies, needed, *d_params), tuple(map(tree_sum, shared)))
+
+
+def _dot(a: Array, b: Array) -> float:
+    return float((a.astype(np.float64) * b).sum())

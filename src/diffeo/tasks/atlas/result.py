@@ -1,0 +1,188 @@
+"""A finished atlas, and what it can do."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from diffeo.data.coerce import Data, grid_of
+from diffeo.data.grid import Grid
+from diffeo.data.image import Image
+from diffeo.data.shape import Shape
+from diffeo.data.storable import Storable
+from diffeo.errors import InputError
+from diffeo.kernels.threads import serial_blas
+from diffeo.losses.loss import Loss
+from diffeo.spaces.affine import Pose
+from diffeo.spaces.space import Space
+from diffeo.spaces.warp import Warp
+from diffeo.tasks.atlas import frame
+from diffeo.tasks.atlas.encoding import encode
+from diffeo.tasks.atlas.estimation import Estimate
+from diffeo.tasks.atlas.intensity import common_range, median_range
+from diffeo.tasks.atlas.schedule import Levels
+from diffeo.tasks.atlas.subjects import Subject, survey
+from diffeo.tasks.pca import Modes, pca
+from diffeo.tasks.typicality import typicality
+from diffeo.tasks.workers import workers_for
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Atlas(Storable, kind="atlas"):
+    """A template, and the warps that carry it to n subjects.
+
+    Attributes:
+        space: The space of the warps. For LDDMM it holds the active control points, where they moved to.
+        params: `(n, *space.shape)`.
+        pose_matrices: `(n, ndim + 1, ndim + 1)`: from the template's frame to each subject's.
+        grids: The distinct grids of the subjects, of which subject i has number `grid_numbers[i]`.
+        intensities: The levels of dark and bright in the median subject.
+        rescales: Whether subjects are scaled to those levels, because they came in several units.
+        residuals: `(n,)`: the loss between each subject and its warped template.
+        ignored: `(n,)`: how many missing values or landmarks were left out.
+        sparsity: The penalty's weight.
+        sparsity_curve: A row of weight, number of control points and mean residual for each model tried.
+        history: The objective after each iteration, through all stages.
+    """
+
+    template: Data
+    space: Space
+    params: np.ndarray
+    names: tuple[str, ...]
+    pose_matrices: np.ndarray
+    grids: tuple[Grid | None, ...]
+    grid_numbers: np.ndarray
+    align: str
+    loss: Loss
+    noise_variance: float
+    intensities: tuple[float, float]
+    rescales: bool
+    residuals: np.ndarray
+    ignored: np.ndarray
+    sparsity: float
+    sparsity_curve: np.ndarray
+    history: np.ndarray
+    converged: bool
+
+    @classmethod
+    def of(cls, estimate: Estimate, levels: Levels, align: str, poses: np.ndarray) -> "Atlas":
+        model, subjects = estimate.model, levels.subjects
+        numbers = {grid: number for number, grid in enumerate(dict.fromkeys(s.grid for s in subjects))}
+        return cls(
+            template=model.template,
+            space=model.space,
+            params=model.params,
+            names=tuple(subject.name for subject in subjects),
+            pose_matrices=poses,
+            grids=tuple(numbers),
+            grid_numbers=np.array([numbers[subject.grid] for subject in subjects]),
+            align=align,
+            loss=levels.loss,
+            noise_variance=float(levels.noise_variance),
+            intensities=median_range([subject.intensities for subject in subjects]),
+            rescales=subjects[0].common_intensities is not None,
+            residuals=np.asarray(model.losses),
+            ignored=np.array([subject.missing for subject in subjects]),
+            sparsity=float(estimate.sparsity),
+            sparsity_curve=estimate.curve,
+            history=np.array(model.history),
+            converged=model.converged,
+        )
+
+    @cached_property
+    def poses(self) -> tuple[Pose, ...]:
+        return tuple(Pose(matrix) for matrix in self.pose_matrices)
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """`(n,)`: how many times larger than the template each subject's pose makes it."""
+        return np.linalg.det(self.pose_matrices) ** (1 / self.space.ndim)
+
+    @cached_property
+    def warps(self) -> tuple[Warp, ...]:
+        """From the template to each subject: `pose @ space.exp(params)`, or the exponential if none is posed."""
+        warps = [self.space.exp(params) for params in self.params]
+        posed = (
+            warps
+            if self.align == "none"
+            else [pose @ warp for pose, warp in zip(self.poses, warps, strict=True)]
+        )
+        source = grid_of(self.template)
+        return tuple(
+            warp.between(source, self.grids[k]) for warp, k in zip(posed, self.grid_numbers, strict=True)
+        )
+
+    @property
+    def descriptors(self) -> np.ndarray:
+        """`(n, space.dim)`: each subject's parameters as one row."""
+        return self.params.reshape(len(self.params), -1)
+
+    @cached_property
+    def modes(self) -> Modes:
+        return pca(self.space, self.params)
+
+    @serial_blas()
+    def encode(self, subjects: Any, mask: Any = None, client: Any = None, device: str = "cpu") -> np.ndarray:
+        """The parameters of new subjects, without their poses. A single subject gives a single set."""
+        is_single = isinstance(subjects, Image | Shape) or (
+            isinstance(subjects, np.ndarray)
+            and subjects.shape == getattr(grid_of(self.template), "shape", None)
+        )
+        workers = workers_for(client, device)
+        group = survey([subjects] if is_single else subjects, mask, workers, self._grid_of_bare_arrays)
+        group = [self._like_the_template(subject) for subject in group]
+        poses = frame.poses_from(self.template, group, self.align, self.loss, workers, device)
+        levels = Levels(
+            frame.posed(group, poses),
+            self.template,
+            self.loss,
+            self.noise_variance,
+            self.space.scale,
+            workers,
+            device,
+        )
+        params = encode(levels, self.space)
+        return params[0] if is_single else params
+
+    def decode(self, params: ArrayLike) -> Any:
+        """The template warped by `params`, in its own frame: one subject, or a list for a batch."""
+        return self.space.exp(params).apply(self.template, outside="edge")
+
+    def sample(self, n: int, rng: int | np.random.Generator = 0) -> list[Data]:
+        """New subjects, drawn from the Gaussian of `modes`."""
+        return self.decode(self.modes.sample(n, rng))
+
+    def typicality(self, subjects: Any) -> np.ndarray:
+        """For each new subject, the share of the atlas's own whose warps are at least as far from the mean."""
+        return typicality(self.modes, self.encode(subjects))
+
+    @property
+    def _grid_of_bare_arrays(self) -> Grid | None:
+        """An atlas of bare arrays of several sizes takes bare arrays of any size."""
+        grid = self.grids[0]
+        return None if grid is None or grid == Grid(grid.shape) else grid
+
+    def _like_the_template(self, subject: Subject) -> Subject:
+        template = self.template
+        kind = f"{template.ndim}D {type(template).__name__.lower()}"
+        channels = getattr(template, "n_channels", 0)
+        are_pictures = (
+            subject.grid is not None
+            and subject.grid.frame == "picture"
+            and max(channels, subject.channels) <= 4
+        )
+        if subject.kind != kind or not (subject.channels == channels or are_pictures):
+            raise InputError(f"{subject.name} is a {subject.kind} unlike the atlas's template, {template!r}.")
+        is_foreign = subject.grid is not None and common_range(
+            [subject.intensities, self.intensities], subject.grid
+        )
+        return replace(
+            subject,
+            channels=channels,
+            common_intensities=self.intensities if self.rescales or is_foreign else None,
+        )
+
+    def __repr__(self) -> str:
+        return f"Atlas({len(self.params)} subjects, {self.template!r}, {self.space!r})"

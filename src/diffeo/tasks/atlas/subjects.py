@@ -1,0 +1,189 @@
+"""An atlas's subjects: checked once, then loaded on demand in the template's frame."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from diffeo import io
+from diffeo.data.coerce import Data, as_data, grid_of
+from diffeo.data.grid import Grid
+from diffeo.data.image import Image
+from diffeo.data.interpolation import resample
+from diffeo.data.shape import Shape
+from diffeo.errors import DiffeoError, InputError
+from diffeo.io.folders import holds_many
+from diffeo.kernels.devices import to_host
+from diffeo.tasks.atlas.intensity import intensity_range, rescaled, with_colours
+from diffeo.tasks.journal import describe
+from diffeo.tasks.workers import Workers
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A few facts about a subject, and how to load it."""
+
+    source: Path | Data
+    name: str
+    digest: str
+    grid: Grid | None  # None for a shape.
+    bounds: np.ndarray
+    size: int  # Samples or points.
+    missing: int  # Of those, the ones that are NaN.
+    channels: int = 0
+    intensities: tuple[float, float] = (0.0, 1.0)  # As stored.
+    mask: Path | Image | np.ndarray | None = None
+    common_intensities: tuple[float, float] | None = None
+    pose: np.ndarray | None = None  # From the template's frame to the subject's.
+
+    @property
+    def kind(self) -> str:
+        return f"{len(self.bounds)}D {'shape' if self.grid is None else 'image'}"
+
+    @property
+    def posed_grid(self) -> Grid | None:
+        return (
+            self.grid
+            if self.grid is None or self.pose is None
+            else self.grid.transformed(np.linalg.inv(self.pose))
+        )
+
+    def load(self) -> Data:
+        data = loaded(self.source)
+        if isinstance(self.source, Path) and describe(data) != self.digest:
+            raise InputError(f"{self.source} changed while it was in use. Run again.")
+        if isinstance(data, Image):
+            data = with_colours(data, self.channels)
+            if self.common_intensities is not None:
+                data = rescaled(data, self.intensities, self.common_intensities)
+            if self.mask is not None:
+                data = _masked(data, self.mask)
+        return data if self.pose is None else data.transformed(np.linalg.inv(self.pose))
+
+
+def survey(given: Any, mask: Any, workers: Workers, grid: Grid | None = None) -> list[Subject]:
+    """Check every subject, and list all bad ones at once. Bare arrays take `grid`, or that of an `Image`."""
+    sources = _sources(given)
+    grid = grid or next((source.grid for source in sources if isinstance(source, Image)), None)
+    masks = list(mask) if isinstance(mask, list | tuple) else [mask] * len(sources)
+    if len(masks) != len(sources):
+        raise InputError(
+            f"There are {len(masks)} masks for {len(sources)} subjects. Give one, or one for each."
+        )
+    entries = [
+        (source, _absolute(m), index) for index, (source, m) in enumerate(zip(sources, masks, strict=True))
+    ]
+    # Subjects in memory are checked where they are.
+    files = [entry for entry in entries if isinstance(entry[0], Path)]
+    pieces = min(len(files), workers.pieces(is_heavy=True))
+    checked = workers.map(_inspect_all, [(files[k::pieces], None) for k in range(pieces)])
+    checked.append(_inspect_all([entry for entry in entries if not isinstance(entry[0], Path)], grid))
+    by_index = {index: outcome for piece in checked for index, outcome in piece.items()}
+    found = [by_index[index] for index in range(len(sources))]
+    subjects = [outcome for outcome in found if isinstance(outcome, Subject)]
+    faults = [outcome for outcome in found if isinstance(outcome, str)] + _misfits(subjects)
+    if len(faults) > 1:
+        raise InputError("\n  ".join([f"{len(faults)} of {len(found)} subjects cannot be used:", *faults]))
+    if faults:
+        raise InputError(faults[0])
+    return subjects
+
+
+def _sources(given: Any) -> list[Any]:
+    if isinstance(given, str | os.PathLike):
+        given = [given]
+    if isinstance(given, Image | Shape) or not isinstance(given, Iterable):
+        raise InputError(
+            f"subjects must be a list of images, shapes or paths, or a folder, but is {given!r}."
+        )
+    sources: list[Any] = []
+    for source in map(_absolute, given):
+        if not isinstance(source, Path):
+            sources.append(source)
+        elif source.is_dir():
+            sources += io.list_data(source)
+        else:
+            items = (
+                io.read_collection(source) if holds_many(source) and not _is_one_of_many(given) else [source]
+            )
+            sources += items
+    if not sources:
+        raise InputError("There are no subjects.")
+    return sources
+
+
+def _is_one_of_many(given: Any) -> bool:
+    return isinstance(given, Sequence) and len(given) > 1
+
+
+def _absolute(value: Any) -> Any:
+    return Path(value).absolute() if isinstance(value, str | os.PathLike) else value
+
+
+def loaded(source: Any) -> Any:
+    """What the file holds if `source` is a path, or else `source` itself."""
+    return io.read_data(source) if isinstance(source, str | os.PathLike) else source
+
+
+def _inspect_all(entries: list[tuple[Any, Any, int]], grid: Grid | None) -> dict[int, Subject | str]:
+    outcomes: dict[int, Subject | str] = {}
+    for source, mask, index in entries:
+        try:
+            outcomes[index] = _inspect(source, mask, index, grid)
+        except DiffeoError as error:
+            outcomes[index] = str(error)
+    return outcomes
+
+
+def _inspect(source: Any, mask: Any, index: int, grid: Grid | None) -> Subject:
+    data = as_data(loaded(source), f"subjects[{index}]", grid)
+    if isinstance(data, Image):
+        data = data.replace(array=to_host(data.array))
+    name = data.name or str(index)
+    label = str(source) if isinstance(source, Path) else f"Subject {name}"
+    facts = source if isinstance(source, Path) else data, name, describe(data), grid_of(data), data.bounds
+    if isinstance(data, Shape):
+        if mask is not None:
+            raise InputError(
+                f"{label} is a shape, and masks are for images. Mark missing landmarks with NaN."
+            )
+        if not np.ptp(data.bounds, axis=1).any():
+            raise InputError(f"{label} has all its points in one place.")
+        return Subject(*facts, len(data.points), int((~data.present).sum()))
+    intensities = intensity_range(data if mask is None else _masked(data, mask), label)
+    return Subject(
+        *facts, data.grid.size, int(np.isnan(data.array).sum()), data.n_channels, intensities, mask
+    )
+
+
+def _misfits(subjects: list[Subject]) -> list[str]:
+    """What is wrong with each subject that is unlike most."""
+
+    def sort_of(subject: Subject) -> str:
+        if subject.grid is None or (subject.grid.frame == "picture" and subject.channels <= 4):
+            return subject.kind
+        return subject.kind + (f" with {subject.channels} channels" if subject.channels > 1 else "")
+
+    usual = max((counts := Counter(map(sort_of, subjects))), key=counts.__getitem__, default="")
+    return [
+        f"{subject.source if isinstance(subject.source, Path) else 'Subject ' + subject.name} is a {sort_of(subject)}, "
+        f"and most are a {usual}. All subjects must have the same dimensions and channels."
+        for subject in subjects
+        if sort_of(subject) != usual
+    ]
+
+
+def _masked(image: Image, source: Any) -> Image:
+    """`image`, missing wherever the mask is zero."""
+    mask = as_data(loaded(source), "mask", image.grid)
+    if not isinstance(mask, Image) or mask.ndim != image.ndim:
+        raise InputError(f"mask must be a {image.ndim}D image, but is {mask!r}.")
+    inside = (np.nan_to_num(mask.channels()[:3]) != 0).any(axis=0)
+    if mask.grid != image.grid:
+        inside = resample(inside[None, None], mask.grid, image.grid.points()[None], "nearest", 0)
+    values = image.channels(np.result_type(image.array.dtype, np.float32))
+    return image.with_channels(np.where(inside.reshape(image.grid.shape), values, np.nan))
