@@ -11,6 +11,7 @@ from diffeo.data.coerce import Data
 from diffeo.data.image import Image
 from diffeo.data.shape import Shape
 from diffeo.errors import InputError
+from diffeo.io.atomic import buffered
 from diffeo.io.reading import Options, check_size, check_stored, listed
 
 _MOST_CHANNELS = 4
@@ -30,7 +31,7 @@ def write(path: Path, items: Sequence[Data]) -> None:
     arrays = [channels_last(item) if isinstance(item, Image) else item.points for item in items]
     if len({array.shape for array in arrays}) > 1:
         raise InputError("Subjects of different sizes do not stack. Write a .diffeo file.")
-    with path.open("wb") as stream:
+    with buffered(path) as stream:
         save = np.save if path.suffix.lower() == ".npy" else np.savez_compressed
         save(stream, arrays[0] if len(arrays) == 1 else np.stack(arrays))
 

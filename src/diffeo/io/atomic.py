@@ -1,5 +1,6 @@
 """Writes that either happen in full or leave everything as it was."""
 
+import io
 import os
 import tempfile
 from collections.abc import Iterator
@@ -33,6 +34,14 @@ def writing(path: str | os.PathLike[str]) -> Iterator[Path]:
                     file.chmod(destination.stat().st_mode)
                 file.replace(destination)
         flush_folder(target.parent)
+
+
+@contextmanager
+def buffered(path: Path) -> Iterator[io.BytesIO]:
+    """A stream for libraries that call `ndarray.tofile`, which loses its last bytes silently on a full disk."""
+    with io.BytesIO() as stream:
+        yield stream
+        path.write_bytes(stream.getvalue())
 
 
 def write_text(path: str | os.PathLike[str], text: str) -> None:

@@ -59,7 +59,7 @@ def _delimited(path: Path) -> tuple[dict[int, list[str]], str]:
     if separator == " ":
         text = "\n".join(line.strip() for line in lines)
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
-    rows = {reader.line_num: row for row in reader}
+    rows = dict(enumerate(reader, 1))
     if declared:
         del rows[1]
     return rows, separator
@@ -84,7 +84,7 @@ def _workbook(path: Path, sheet: str | None) -> tuple[dict[int, list[str]], str]
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             limits.TEXT_BYTES.check(sum(member.file_size for member in archive.infolist()), "The workbook")
-    with CalamineWorkbook.from_path(path) as book:
+    with CalamineWorkbook.from_path(path, load_merged_cells=False) as book:
         if sheet is not None and sheet not in book.sheet_names:
             raise InputError(f"It has no sheet {sheet!r}. Its sheets are {listed(book.sheet_names, 10)}.")
         names = book.sheet_names if sheet is None else [sheet]

@@ -28,31 +28,31 @@ HOMES = {
     "grid": "data.grid",
     "image": "data.image",
     "shape": "data.shape",
-    "exponential": "spaces.warp",
-    "composition": "spaces.warp",
-    "field": "spaces.field",
+    "correlation": "losses.correlation",
+    "local_correlation": "losses.correlation",
+    "ssd": "losses.differences",
+    "robust": "losses.differences",
+    "mutual_information": "losses.information",
+    "landmarks_loss": "losses.landmarks",
+    "weighted_sum": "losses.sums",
+    "varifold": "losses.varifold",
+    "current": "losses.varifold",
+    "fista": "solvers.fista",
+    "lbfgs": "solvers.lbfgs",
     "affine": "spaces.affine",
     "pose": "spaces.affine",
-    "ssd": "losses",
-    "robust": "losses",
-    "correlation": "losses",
-    "local_correlation": "losses",
-    "mutual_information": "losses",
-    "weighted_sum": "losses",
-    "landmarks_loss": "losses",
-    "varifold": "losses",
-    "current": "losses",
-    "procrustes": "tasks.procrustes",
+    "field": "spaces.field",
+    "lddmm": "spaces.lddmm.space",
+    "exponential": "spaces.warp",
+    "composition": "spaces.warp",
+    "atlas-model": "tasks.atlas.objective",
+    "atlas": "tasks.atlas.result",
     "correspondence_fit": "tasks.correspondences",
-    "cpab": "spaces.cpab",
-    "lddmm": "spaces.lddmm",
-    "registration": "tasks.register",
-    "atlas": "tasks.atlas",
-    "modes": "tasks.pca",
     "group-comparison": "tasks.groups",
-    "atlas-model": "tasks.atlas",
-    "lbfgs": "solvers.lbfgs",
-    "fista": "solvers.fista",
+    "modes": "tasks.pca",
+    "posterior": "tasks.posterior.result",
+    "procrustes": "tasks.procrustes",
+    "registration": "tasks.register",
 }
 
 
@@ -123,6 +123,6 @@ def _unpack(path: Path) -> Any:
 
 
 def _import_home(node: dict[str, Any]) -> dict[str, Any]:
-    if "state" in node and node.get("kind") in HOMES:
+    if "state" in node and str(node.get("kind")) in HOMES:
         import_module(f"diffeo.{HOMES[node['kind']]}")
     return node

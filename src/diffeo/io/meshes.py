@@ -1,28 +1,24 @@
 """VTK, VTP, VTU, STL and PLY, through PyVista."""
 
 import re
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from diffeo import limits
 from diffeo.data.coerce import Data
 from diffeo.data.shape import Shape
 from diffeo.errors import InputError
 from diffeo.extras import require
 from diffeo.io.medical import RAS_TO_LPS
-from diffeo.io.reading import Options, check_stored
-
-_HEAD_BYTES = 4096
-_COUNTS = re.compile(
-    rb'(?:^POINTS |^element (?:vertex|face) |NumberOf(?:Points|Polys|Cells)=")(\d+)', re.MULTILINE
-)
+from diffeo.io.mesh_headers import check_header, head
+from diffeo.io.reading import Options
 
 
 def read(path: Path, options: Options) -> list[Data]:
-    _check_counts(path)
+    check_header(path)
     mesh = _load(path)
     if type(mesh).__name__ == "ImageData":
         raise InputError("It holds an image, not a mesh. Save it as NIfTI, NRRD or MHA.")
@@ -41,10 +37,19 @@ def write(path: Path, items: Sequence[Shape]) -> None:
         raise InputError("This format holds surfaces, and the shape has no triangles. Use .vtk.")
     cells = {} if kind is None else {kind: pyvista.CellArray.from_regular_cells(shape.cells)}
     mesh = pyvista.PolyData(in_three_dimensions(shape), **cells)
-    # VTK's writers do not report a full disk, so the file is read back.
+    if suffix in (".vtp", ".vtu"):
+        # The XML writers abort the process on a full disk, so they write to memory.
+        xml = require("vtkmodules.vtkIOXML", "mesh")
+        writer = xml.vtkXMLPolyDataWriter() if suffix == ".vtp" else xml.vtkXMLUnstructuredGridWriter()
+        writer.SetInputData(mesh if suffix == ".vtp" else mesh.cast_to_unstructured_grid())
+        writer.WriteToOutputStringOn()
+        writer.Write()
+        path.write_bytes(writer.GetOutputString().encode())
+        return
+    # The others do not report one, so the file is read back.
     try:
         with pyvista.VtkErrorCatcher(raise_errors=True, send_to_logging=False):
-            (mesh.cast_to_unstructured_grid() if suffix == ".vtu" else mesh).save(path)
+            mesh.save(path)
         read(path, Options())
     except (RuntimeError, ValueError) as error:
         raise OSError("the file came out incomplete") from error
@@ -54,7 +59,7 @@ def mesh_shape(path: Path, points: np.ndarray, cells: np.ndarray) -> Shape:
     """A file's points and cells. A curve in the plane z = 0 is two-dimensional."""
     if len(points) == 0:
         raise InputError("It holds no points. It may be damaged, or have the wrong suffix.")
-    space = re.search(rb"SPACE=(RAS|LPS)", _head(path))  # Slicer's note on a model.
+    space = re.search(rb"SPACE=(RAS|LPS)", head(path))  # Slicer's note on a model.
     if space:
         points = points * RAS_TO_LPS.diagonal()[:3] if space[1] == b"RAS" else points
     elif cells.shape[-1] != 3 and not np.nan_to_num(points[:, 2]).any():
@@ -66,25 +71,15 @@ def in_three_dimensions(shape: Shape) -> np.ndarray:
     return np.pad(shape.points, [(0, 0), (0, 3 - shape.ndim)])
 
 
-def _head(path: Path) -> bytes:
-    with path.open("rb") as stream:
-        return stream.read(_HEAD_BYTES)
-
-
-def _check_counts(path: Path) -> None:
-    """VTK takes the memory that a header asks for before it looks at the data."""
-    head, size = _head(path), path.stat().st_size
-    for count in map(int, _COUNTS.findall(head)):
-        limits.POINTS.check(count, "The mesh")
-        check_stored(3 * count, size, compressed=b"compressor=" in head)
-    if path.suffix.lower() == ".stl" and b"facet" not in head:
-        check_stored(84 + 50 * int.from_bytes(head[80:84], "little"), size)
-
-
 def _load(path: Path) -> Any:
     pyvista = require("pyvista", "mesh")
     # VTK logs damage and returns what it has.
-    with pyvista.vtk_verbosity("off"), pyvista.VtkErrorCatcher(send_to_logging=False) as log:
+    with (
+        pyvista.vtk_verbosity("off"),
+        pyvista.VtkErrorCatcher(send_to_logging=False) as log,
+        warnings.catch_warnings(),
+    ):
+        warnings.filterwarnings("error", "The VTK reader")
         mesh = pyvista.read(path)
     if log.events:
         raise ValueError(log.events[0].alert)

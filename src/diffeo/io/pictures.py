@@ -43,7 +43,7 @@ def write(path: Path, items: Sequence[Image]) -> None:
             f"A picture is 2D with at most 4 channels, unlike {image}. Use .nii.gz, .tif or .npy."
         )
     values = _whole_numbers(rows_first(image))
-    values = values.reshape(image.grid.shape) if image.n_channels == 1 else values
+    values = values.reshape(values.shape[:2]) if image.n_channels == 1 else values
     suffix = path.suffix.lower()
     if values.dtype == np.uint16 and (values.ndim == 3 or suffix not in (".png", ".pgm")):
         raise InputError("Values above 255 do not fit this format. Use .tif, or .png for grey.")

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import numpy as np
@@ -9,11 +10,14 @@ import numpy as np
 from diffeo.errors import InputError
 from diffeo.io.table import SUBJECT_WORDS, Table, bare_word
 
-_TIME = r"t|time(?:stamp|point|step)?|date(?:time)?|age|seconds?|secs?|ms|minutes?|hours?|days?|weeks?|months?|years?|frame|step"
+_TIME = (
+    r"t|time(?:stamp|point|step)?|date(?:time)?|age|ms|frame|(?:sec|second|minute|hour|day|week|month|year)s?"
+)
 TIME_WORD = re.compile(_TIME)
 # Headings that count a series' samples, such as "t12", "V3" or "age 1.25".
 _SAMPLE = re.compile(rf"(?:{_TIME}|v|x|col|att)[ _=]?(-?\d+(?:\.\d+)?)", re.IGNORECASE)
 _CLOCK = re.compile(r"(?:(\d+):)?(\d+):(\d\d(?:[.,]\d+)?)")
+_DATE = re.compile(r"^(\d\d?)[./-](\d\d?)[./-](\d{4})")
 _SECONDS_A_DAY = 86_400
 
 _log = logging.getLogger(__name__)
@@ -28,12 +32,24 @@ def times(line: Table) -> np.ndarray | None:
     if all(matches := [_CLOCK.fullmatch(cell) for cell in line.cells]):
         parts = [[float(part.replace(",", ".")) for part in match.groups("0")] for match in matches if match]
         return np.array(parts) @ [3600, 60, 1]
-    try:
-        dates = [datetime.fromisoformat(cell) for cell in line.cells]
-    except ValueError:
+    dates = _dates(line.cells)
+    if dates is None:
         return None
     seconds = np.array([date.replace(tzinfo=date.tzinfo or UTC).timestamp() for date in dates])
     return (seconds - seconds.min()) / _SECONDS_A_DAY
+
+
+def _dates(cells: np.ndarray) -> list[datetime] | None:
+    """ISO dates, or dates such as 31/01/2024 if day and month can be told apart."""
+    readings = []
+    for pattern in (r"\3-\2-\1", r"\3-\1-\2"):
+        with suppress(ValueError):
+            padded = [re.sub(r"\b(\d)(?=[./:-])", r"0\1", cell) for cell in cells]
+            readings.append(
+                [datetime.fromisoformat(_DATE.sub(pattern, cell).replace("/", "-")) for cell in padded]
+            )
+    # With points between its parts, a date always starts with the day.
+    return readings[0] if readings and (readings[0] == readings[-1] or "." in cells[0][:3]) else None
 
 
 def is_increasing(values: np.ndarray | None) -> bool:
@@ -56,7 +72,15 @@ def roughness(values: np.ndarray) -> float:
 
 def in_columns(table: Table) -> bool:
     """The answer of the first clue that holds for only one of the two layouts."""
-    for clue in (_is_lone_series, _has_time_heading, _has_names, _has_clock, _is_smooth, _is_ragged):
+    for clue in (
+        _is_lone_series,
+        _has_time_heading,
+        _has_fine_times,
+        _has_names,
+        _has_clock,
+        _is_smooth,
+        _is_ragged,
+    ):
         down, across = clue(table), clue(table.transposed)
         if down != across:
             _log.info("Reading the table's series from its %s.", "columns" if down else "rows")
@@ -73,8 +97,21 @@ def _is_lone_series(table: Table) -> bool:
 
 def _has_time_heading(table: Table) -> bool:
     """Whether a column is headed as time and runs in order, which a column of subjects' ages does not."""
-    found = [times(table[1:, k]) for k, word in enumerate(table.words) if TIME_WORD.fullmatch(word)]
-    return any(t is not None and (is_increasing(t) or is_increasing(-t)) for t in found)
+    columns = [table[1:, k] for k, word in enumerate(table.words) if TIME_WORD.fullmatch(word)]
+    return any(map(_runs_in_order, columns))
+
+
+def _runs_in_order(column: Table) -> bool:
+    column = column[column.cells != ""]
+    found = times(column) if len(column) else None
+    if found is None:
+        return len(column) > 0 and all(map(_DATE.match, column.cells))
+    return is_increasing(found) or is_increasing(-found)
+
+
+def _has_fine_times(table: Table) -> bool:
+    """Under a corner headed as time, subjects may be numbered. Times are seldom 1, 2, 3."""
+    return _has_time_heading(table) and not _counts_rows(table.numbers[1:, 0])
 
 
 def _has_names(table: Table) -> bool:
@@ -96,7 +133,7 @@ def _has_clock(table: Table) -> bool:
 
 
 def _counts_rows(values: np.ndarray) -> bool:
-    return bool((np.diff(values) == 1).all() and values[0] % 1 == 0)
+    return bool((np.diff(values) == 1).all() and (values % 1 == 0).all())
 
 
 def _is_smooth(table: Table) -> bool:

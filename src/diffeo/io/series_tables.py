@@ -36,9 +36,10 @@ def signals(table: Table, options: Options) -> list[Image]:
     }
     if not clock_of:
         raise InputError("It holds times, but no series.")
+    axes = {k: None if k is None else _clock(body[:, k]) for k in [None, *clocks]}
     if not options.many and len(clocks) < 2:
-        return [_signal(body[:, [*clock_of]], body[:, clocks[0]] if clocks else None, "")]
-    return [_signal(body[:, [k]], None if c is None else body[:, c], names[k]) for k, c in clock_of.items()]
+        return [_signal(body[:, [*clock_of]], axes[min(clocks, default=None)], "")]
+    return [_signal(body[:, [k]], axes[c], names[k]) for k, c in clock_of.items()]
 
 
 def tabulated(items: Sequence[Image]) -> tuple[list[str], list[list[Any]]]:
@@ -71,7 +72,8 @@ def _long_form(table: Table) -> list[Image]:
         k for k, word in enumerate(words) if k != clock and body.is_number[:, k].any()
         if not _describes(word, body[:, k], timed=True)
     ]  # fmt: skip
-    return [_signal(body[rows][:, columns], body[rows, clock], name) for name, rows in subjects.items()]
+    values, axis = body[:, columns], _clock(body[:, clock])
+    return [_signal(values[rows], axis[rows], name) for name, rows in subjects.items()]
 
 
 def _split_names(table: Table) -> tuple[list[str], Table]:
@@ -140,25 +142,35 @@ def _signal(columns: Table, clock: Table | None, name: str) -> Image:
             f"The series {name or 'in it'} has {len(present)} values, and a signal needs 2 or more."
         )
     rows = np.arange(present[0], present[-1] + 1)
-    when = rows.astype(float) if clock is None else _checked_times(clock, rows)
+    if clock is not None:
+        rows = np.union1d(rows[clock.is_number[rows]], present)
+    when = rows.astype(float) if clock is None else _checked_times(clock[rows])
     order = np.argsort(when)
     grid, values = Grid.from_axes(when[order]), values[rows[order]]
     return Image(values[:, 0], grid, name=name) if values.shape[1] == 1 else Image(values, grid, -1, name)
 
 
-def _checked_times(clock: Table, rows: np.ndarray) -> np.ndarray:
-    # Dates count from the first of the whole column, so that all series share their origin.
-    filled = np.union1d(np.flatnonzero(clock.is_number | clock.is_text), rows)
-    found = times(clock[filled])
+def _clock(column: Table) -> Table:
+    """A column of times, with dates and clock times as numbers."""
+    filled = column.is_number | column.is_text
+    found = times(column[filled])
     if found is None:
-        odd = next((k for k in filled if times(clock[[k]]) is None), filled[0])
+        odd = next((k for k in np.flatnonzero(filled) if times(column[[k]]) is None), filled.argmax())
         raise InputError(
-            f"Line {clock.lines[odd]} has {clock.cells[odd]!r} where a time is expected. "
+            f"Line {column.lines[odd]} has {column.cells[odd]!r}, which is no time, or an ambiguous one. "
             "Write a number, a date such as 2024-01-31, or a clock time such as 12:30:00."
         )
-    when = found[np.searchsorted(filled, rows)]
-    _, first = np.unique(when, return_index=True)
-    if len(first) < len(when):
-        again = rows[np.setdiff1d(np.arange(len(when)), first)[0]]
-        raise InputError(f"The time {clock.cells[again]} comes again on line {clock.lines[again]}. Keep one.")
-    return when
+    numbers = column.numbers.copy()
+    numbers[filled] = found
+    return Table(column.cells, numbers, column.lines)
+
+
+def _checked_times(clock: Table) -> np.ndarray:
+    if not clock.is_number.all():
+        raise InputError(f"Line {clock.lines[~clock.is_number][0]} has a value, but no time. Fill it in.")
+    again = np.setdiff1d(np.arange(len(clock)), np.unique(clock.numbers, return_index=True)[1])
+    if len(again):
+        raise InputError(
+            f"The time {clock.cells[again[0]]} comes again on line {clock.lines[again[0]]}. Keep one."
+        )
+    return clock.numbers

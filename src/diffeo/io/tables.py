@@ -44,8 +44,8 @@ def read_columns(path: str | os.PathLike[str], names: Sequence[str | None], **op
         if None in chosen and len(spare) != chosen.count(None):
             found = listed([table.cells[0, k] if table.has_header else k + 1 for k in spare], 10)
             raise InputError(
-                f"It has {len(spare)} columns of numbers to choose from ({found}), where {chosen.count(None)} "
-                "are needed. Name the columns to use."
+                f"It has {len(spare)} columns of numbers to choose from ({found}), "
+                f"and {chosen.count(None)} must be chosen. Name the columns to use."
             )
         return body[:, [spare.pop(0) if k is None else k for k in chosen]].values().T
 

@@ -13,13 +13,14 @@ from diffeo.data.coerce import Data
 from diffeo.data.grid import Grid
 from diffeo.data.image import Image
 from diffeo.errors import InputError
+from diffeo.io.atomic import buffered
 from diffeo.io.pictures import rows_first, upright_values, without_opaque_alpha
 from diffeo.io.reading import Options, check_size, listed
 
 
 def read(path: Path, options: Options) -> list[Data]:
     with tifffile.TiffFile(path) as file:
-        parts = file.series
+        parts = [level for part in file.series for level in part.levels if not level.keyframe.is_reduced]
         if len({(part.shape, part.dtype) for part in parts}) != 1:
             sizes = listed([f"{part.keyframe.shape} {part.dtype}" for part in parts])
             raise InputError(f"Its pages differ in size ({sizes}), so they are no volume. Save them apart.")
@@ -45,13 +46,14 @@ def write(path: Path, items: Sequence[Image]) -> None:
     metadata: dict[str, Any] = {"axes": "ZYX"[-image.ndim :] + "S" * several}
     if image.ndim == 3:
         metadata["spacing"] = image.grid.spacing[0] / image.grid.spacing[2]
-    tifffile.imwrite(
-        path,
-        values if several else values[..., 0],
-        photometric="rgb" if image.n_channels == 3 else "minisblack",
-        planarconfig="contig" if several else None,
-        metadata=metadata,
-    )
+    with buffered(path) as stream:
+        tifffile.imwrite(
+            stream,
+            values if several else values[..., 0],
+            photometric="rgb" if image.n_channels == 3 else "minisblack",
+            planarconfig="contig" if several else None,
+            metadata=metadata,
+        )
 
 
 def _needs_pillow(page: Any) -> bool:
@@ -62,7 +64,7 @@ def _needs_pillow(page: Any) -> bool:
 
 
 def _decoded_by_pillow(path: Path) -> tuple[np.ndarray, str]:
-    with PIL.Image.open(path) as file:
+    with path.open("rb") as stream, PIL.Image.open(stream) as file:
         pages = [
             without_opaque_alpha(upright_values(page.copy())) for page in PIL.ImageSequence.Iterator(file)
         ]
