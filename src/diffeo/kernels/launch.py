@@ -97,11 +97,12 @@ class SumKernel(Kernel):
 
     def sum(self, rows: int, items: int, size: int, dtype: Any, *args: Any, cost: float = 10.0) -> Array:
         """Run on the device of the first argument, and return the `(rows, size)` sums."""
-        xp = namespace(args[0])
-        if xp is not np or rows == 0 or items == 0:
-            sums = xp.zeros((rows, size), dtype)
-            self(rows, items, sums, *args)
-            return sums
+        if rows * items * size == 0:
+            return namespace(args[0]).zeros((rows, size), dtype)
+        if not isinstance(args[0], np.ndarray):
+            from diffeo.kernels.cuda import launch_sums
+
+            return launch_sums(self, rows, items, size, dtype, args)
         # Each piece clears sums of its own, which must stay a small part of its work.
         least = max(_PIECE_NANOSECONDS, 30 * size) / cost
         piece = _whole_blocks(items / min(_MOST_PARTIAL_SUMS, max(1, items // least)))

@@ -1,0 +1,152 @@
+"""Launching kernels on a GPU, on CuPy's current device and stream.
+
+Machine code is cached on disk, so the compiler is imported only for a kernel that has not been seen before.
+"""
+
+import ctypes
+import hashlib
+import struct
+import threading
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numba.core.caching import FunctionCache, IndexDataCacheFile
+
+from diffeo.extras import require
+from diffeo.kernels.compiler import source_digest
+from diffeo.kernels.devices import Array
+from diffeo.kernels.launch import Kernel, SumKernel
+
+_THREADS = 128
+_MOST_COPIES = 64
+_ITEMS_PER_SUM = 16  # Copies of the sums are worth clearing and adding up only if they get this many items.
+_BUFFER_POINTER, _BUFFER_SIZE, _END = 1, 2, 0  # The keys of cuLaunchKernel's `extra` list.
+_COMPILING = threading.Lock()
+
+
+def launch(kernel: Kernel, rows: int, items: int, args: tuple[Any, ...]) -> None:
+    """Run `kernel.body(row, item, *args)` with one thread for each row and item."""
+    cuda = _cupy().cuda
+    key = kernel, signature_of(args), cuda.runtime.getDevice()
+    function = _this_thread.functions.get(key)
+    if function is None:
+        function = _this_thread.functions[key] = _Function(*key)
+    function.layout.pack_into(function.buffer, 0, *_flattened(args, [rows, items]))
+    blocks, stream = -(-rows * items // _THREADS), cuda.get_current_stream().ptr
+    cuda.driver.launchKernel(function.handle, blocks, 1, 1, _THREADS, 1, 1, 0, stream, 0, function.extra)
+
+
+def launch_sums(
+    kernel: SumKernel, rows: int, items: int, size: int, dtype: Any, args: tuple[Any, ...]
+) -> Array:
+    """`(rows, size)` sums. Atomic adds land in any order, which float64 all but hides from a float32 result."""
+    cupy = _cupy()
+    copies = 1 << min(_MOST_COPIES, max(1, items // (_ITEMS_PER_SUM * size))).bit_length() - 1
+    partial, sums = cupy.zeros((copies, rows, size), np.float64), cupy.empty((rows, size), dtype)
+    launch(kernel, rows, items, (partial, *args))
+    launch(add_copies, rows, size, (sums, partial))
+    return sums
+
+
+@Kernel
+def add_copies(row: int, item: int, sums: Array, partial: Array) -> None:
+    total = 0.0
+    for copy in range(len(partial)):
+        total += partial[copy, row, item]
+    sums[row, item] = total
+
+
+def signature_of(args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """For a scalar its class, for an array `(dtype, ndim, contiguous)`, and for a tuple its signature."""
+    return tuple(
+        [
+            signature_of(arg)
+            if isinstance(arg, tuple)
+            else (arg.dtype, arg.ndim, arg.flags.c_contiguous)
+            if type(arg).__name__ == "ndarray"
+            else type(arg)
+            for arg in args
+        ]
+    )
+
+
+def parameter_codes(kind: Any) -> str:
+    """The `struct` format of a signature's values, as Numba spreads them over a kernel's parameters."""
+    if isinstance(kind, type):
+        return np.dtype(kind).char
+    if kind and isinstance(kind[0], np.dtype):
+        return "PPqqP" + "qq" * kind[1]
+    return "".join(map(parameter_codes, kind))
+
+
+def _flattened(args: tuple[Any, ...], values: list[Any]) -> list[Any]:
+    for arg in args:
+        if isinstance(arg, tuple):
+            _flattened(arg, values)
+        elif type(arg).__name__ == "ndarray":
+            values += (0, 0, arg.size, arg.itemsize, arg.data.ptr, *arg.shape, *arg.strides)
+        else:
+            values.append(arg)
+    return values
+
+
+class _Function:
+    """A loaded kernel, and one buffer for all its arguments: CuPy's own call converts them one at a time."""
+
+    def __init__(self, kernel: Kernel, signature: tuple[Any, ...], device: int) -> None:
+        _cupy().cuda.runtime.setDevice(device)  # A new thread has no context until it names its device.
+        with _COMPILING:
+            self.handle = _loaded(kernel, signature, device)
+        self.layout = struct.Struct("qq" + parameter_codes(signature))
+        self.buffer = ctypes.create_string_buffer(self.layout.size)
+        self._size = ctypes.c_size_t(self.layout.size)
+        entries = (
+            _BUFFER_POINTER,
+            ctypes.addressof(self.buffer),
+            _BUFFER_SIZE,
+            ctypes.addressof(self._size),
+            _END,
+        )
+        self._entries = (ctypes.c_void_p * len(entries))(*entries)
+        self.extra = ctypes.addressof(self._entries)
+
+
+class _ThreadState(threading.local):
+    def __init__(self) -> None:
+        self.functions: dict[Any, _Function] = {}
+
+
+_this_thread = _ThreadState()
+
+
+@cache
+def _cupy() -> Any:
+    return require("cupy", "cuda")
+
+
+@cache
+def _loaded(kernel: Kernel, signature: tuple[Any, ...], device: int) -> int:
+    cuda = _cupy().cuda
+    major, minor = divmod(int(cuda.Device(device).compute_capability), 10)
+    name, cubin = machine_code(kernel, signature, (major, minor))
+    return cuda.driver.moduleGetFunction(cuda.driver.moduleLoadData(cubin), name)
+
+
+def machine_code(
+    kernel: Kernel, signature: tuple[Any, ...], capability: tuple[int, int]
+) -> tuple[str, bytes]:
+    """An entry's name and its cubin, kept beside the CPU's cache for as long as the sources stay the same."""
+    body = kernel.body
+    adapter = Path(__file__).with_name("ptx.py").read_bytes()
+    facts = source_digest(body.__module__), adapter, signature, capability
+    key = hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
+    file = IndexDataCacheFile(FunctionCache(body).cache_path, f"{body.__qualname__}_cuda-{key}", key)
+    code = file.load(key)
+    if code is None:
+        from diffeo.kernels import ptx
+
+        code = ptx.assemble(ptx.compile_ptx(kernel, signature, capability), capability)
+        file.save(key, code)
+    return code
