@@ -1,5 +1,6 @@
 """Reading images at any world position."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from diffeo.data import checks
 from diffeo.data.grid import Grid
 from diffeo.kernels import interpolation as kernels
 from diffeo.kernels.devices import Array, kernel_ready, namespace, to_host
+from diffeo.kernels.linear import chain_slopes, sample_linear
 
 INTERPOLATIONS = ("linear", "cubic", "nearest", "labels")
 
@@ -23,6 +25,7 @@ class Sampler:
         self.grid = grid
         self._taps = (0,) * (4 if interpolation == "cubic" else 2)
         self._cost = 3.0 + len(self._taps) ** grid.ndim
+        self._in_lanes = len(self._taps) == 2 and grid.shape[-1] > 1
         frame = np.zeros((4, 3))
         if grid.axes is None:
             frame[0, : grid.ndim] = grid.affine[:-1, -1]
@@ -44,18 +47,43 @@ class Sampler:
 
     def sample(self, coefficients: Array, points: Array) -> Array:
         """`(batch, channels, n)` values."""
+        return self._read(_flat(coefficients), points, with_slopes=False)[0]
+
+    def linearize(self, coefficients: Array, points: Array) -> tuple[Array, Callable[[Array], Array]]:
+        """`sample`, and `points_gradient` as a function of the cotangent, for less than the cost of both."""
         images = _flat(coefficients)
-        rows, items = max(len(images), len(points)), points.shape[1]
-        out = namespace(points).empty((rows, images.shape[1], items), points.dtype)
-        kernels.sample(rows, items, out, images, *self.locate(points), self._taps, cost=self._cost)
-        return out
+        values, slopes = self._read(images, points, with_slopes=True)
+        return values, lambda cotangent: self._pull_back(images, slopes, points, _flat(cotangent))
 
     def points_gradient(self, coefficients: Array, points: Array, cotangent: Array) -> Array:
         """`(batch, n, ndim)`: the derivative of `sum(cotangent * sample(...))` by the points."""
+        images = _flat(coefficients)
+        slopes = self._read(images, points, with_slopes=True)[1] if self._in_lanes else None
+        return self._pull_back(images, slopes, points, _flat(cotangent))
+
+    def _read(self, images: Array, points: Array, with_slopes: bool) -> tuple[Array, Array | None]:
+        xp, rows, channels, items = (
+            namespace(points),
+            max(len(images), len(points)),
+            images.shape[1],
+            points.shape[1],
+        )
+        out = xp.empty((rows, channels, items), points.dtype)
+        if not self._in_lanes:
+            kernels.sample(rows, items, out, images, *self.locate(points), self._taps, cost=self._cost)
+            return out, None
+        slopes = xp.empty((rows * with_slopes, channels * self.grid.ndim, items), points.dtype)
+        sample_linear(rows, items, out, slopes, images, *self.locate(points), cost=self._cost / 5)
+        return out, slopes
+
+    def _pull_back(self, images: Array, slopes: Array | None, points: Array, cotangent: Array) -> Array:
         rows, items = len(cotangent), points.shape[1]
         out = namespace(points).empty((rows, items, self.grid.ndim), points.dtype)
-        arguments = out, _flat(coefficients), _flat(cotangent), *self.locate(points), self._taps
-        kernels.points_gradient(rows, items, *arguments, cost=2 * self._cost)
+        if slopes is None:
+            arguments = out, images, cotangent, *self.locate(points), self._taps
+            kernels.points_gradient(rows, items, *arguments, cost=2 * self._cost)
+        else:
+            chain_slopes(rows, items, out, slopes, cotangent, self.grid.shape, cost=0.5)
         if self.grid.axes is None:
             return out
         along_axes = out * self._uneven_indices(points)[1]

@@ -4,12 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from diffeo.kernels.compiler import cpu_helper
+from diffeo.kernels.compiler import portable
 from diffeo.kernels.devices import Array
+from diffeo.kernels.lanes import LANES, read, span, write
 from diffeo.kernels.launch import Kernel
 from diffeo.kernels.vectors import like
-
-_SHORT_LINE = 8
 
 
 @Kernel
@@ -47,14 +46,16 @@ def _banded_loop(
     outer, position = divmod(first_line, len(weights))
     for line in range(first_line, (stop + inner - 1) // inner):
         first = outer * length * inner
-        if inner < _SHORT_LINE:
-            for k in range(inner):
-                total = like(values[0], 0)
-                for tap in range(0, weights.shape[1], 2):
-                    a = values[np.uintp(first + sources[position, tap] * inner + k)]
-                    b = values[np.uintp(first + sources[position, tap + 1] * inner + k)]
-                    total += weights[position, tap] * a + weights[position, tap + 1] * b
-                out[np.uintp(line * inner + k)] = total
+        if inner <= 3:
+            x = y = z = like(values[0], 0)
+            for tap in range(0, weights.shape[1], 2):
+                for own in (tap, tap + 1):
+                    weight, at = weights[position, own], first + sources[position, own] * inner
+                    x += weight * values[np.uintp(at)]
+                    y += weight * values[np.uintp(at + inner // 2)]
+                    z += weight * values[np.uintp(at + inner - 1)]
+            at = line * inner
+            out[np.uintp(at)], out[np.uintp(at + inner // 2)], out[np.uintp(at + inner - 1)] = x, y, z
         else:
             for tap in range(0, weights.shape[1], 2):
                 starts = first + sources[position, tap] * inner, first + sources[position, tap + 1] * inner
@@ -65,8 +66,9 @@ def _banded_loop(
             outer, position = outer + 1, 0
 
 
-@cpu_helper
+@portable
 def _add_two_lines(out: Array, at: int, values: Array, starts: Any, pair: Any, n: int, fresh: bool) -> None:
-    for k in range(n):
-        total = pair[0] * values[np.uintp(starts[0] + k)] + pair[1] * values[np.uintp(starts[1] + k)]
-        out[np.uintp(at + k)] = total if fresh else out[np.uintp(at + k)] + total
+    for k in range(0, n, LANES):
+        here, first, second = span(at + k, n - k), span(starts[0] + k, n - k), span(starts[1] + k, n - k)
+        total = pair[0] * read(values, (first,)) + pair[1] * read(values, (second,))
+        write(out, (here,), total if fresh else total + read(out, (here,)))

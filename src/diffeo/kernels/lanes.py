@@ -153,6 +153,17 @@ def _element(array: Any, index: Any, *_: Any) -> Any:
     return Lanes(array.dtype) if index[-1] == Span() else array.dtype
 
 
+def masked_store(builder: Any, vector: Any, place: tuple[Any, ...], remaining: Any) -> None:
+    """`place` is the address, alignment and mask. Without AVX-512 masks are slow, so whole spans use none."""
+    with builder.if_else(builder.icmp_signed(">=", remaining, remaining.type(LANES)), True) as (whole, part):
+        with whole:
+            builder.store(vector, builder.bitcast(place[0], vector.type.as_pointer()), align=4)
+        with part:
+            call_llvm(
+                builder, f"llvm.masked.store.{llvm_suffix(vector.type)}.p0", ir.VoidType(), vector, *place
+            )
+
+
 def _emit_access(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     """A load, or a store if there is a third argument. Lanes past the end of a span are masked."""
     kind, index_kinds = signature.args[:2]
@@ -163,12 +174,13 @@ def _emit_access(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     address = cgutils.get_item_pointer(context, builder, kind, array, index)
     if is_span:
         vector = context.get_value_type(Lanes(kind.dtype))
-        name = f"llvm.masked.{'load' if len(args) == 2 else 'store'}.{llvm_suffix(vector)}.p0"
         count = packed(builder, [builder.trunc(remaining, _INT)], [0] * LANES)
         place = address, _INT(4), builder.icmp_signed("<", _COUNTING, count)
         if len(args) == 2:
-            return call_llvm(builder, name, vector, *place, vector(None))
-        call_llvm(builder, name, ir.VoidType(), args[2], *place)
+            return call_llvm(
+                builder, f"llvm.masked.load.{llvm_suffix(vector)}.p0", vector, *place, vector(None)
+            )
+        masked_store(builder, args[2], place, remaining)
     elif len(args) == 2:
         return builder.load(address)
     else:

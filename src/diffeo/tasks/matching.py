@@ -130,14 +130,16 @@ class _ImageMatching:
             params, self._lattice.grid, inverse=True, steps=steps, record=gradient or geometry
         )
         origins = self._lattice.spread(nodes)
-        predicted = self._sampler.sample(values, origins)
+        if gradient or geometry:
+            predicted, to_forces = self._sampler.linearize(values, origins)
+        else:
+            predicted = self._sampler.sample(values, origins)
         mismatches, cotangent = self._compare(predicted.reshape(self._shape))
         cotangent = cotangent.reshape(predicted.shape)
         d_template = self._sampler.splat(origins, cotangent) if template_gradient else None
         if not (gradient or geometry):
             return Mismatch(mismatches, None, None, d_template)
-        forces = self._sampler.points_gradient(values, origins, cotangent)
-        found = pullback(self._lattice.gather(forces), params=gradient, geometry=geometry)
+        found = pullback(self._lattice.gather(to_forces(cotangent)), params=gradient, geometry=geometry)
         return Mismatch(mismatches, found.params, found.geometry, d_template)
 
 
