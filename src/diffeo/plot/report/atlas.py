@@ -78,10 +78,15 @@ def _loaded(atlas: "Atlas", number: int, source: Any) -> Data:
     return thing.transformed(np.linalg.inv(atlas.pose_matrices[number]))
 
 
+def _name(atlas: "Atlas", number: int) -> str:
+    name = atlas.names[number]
+    return f"subject {name}" if name == str(number) else name
+
+
 def _template(atlas: "Atlas", view: View, examples: list[Example]) -> Section:
     template, space = atlas.template, atlas.space
     typical = examples[len(examples) // 2]
-    params, name = atlas.params[typical.number], atlas.names[typical.number]
+    params, name = atlas.params[typical.number], _name(atlas, typical.number)
     under = view.data(template, colour=GREY)
     cards = [card("Template", view.scene(view.data(template)))]
     if space.geometry is None:
@@ -111,7 +116,7 @@ def _subjects(atlas: "Atlas", view: View, examples: list[Example]) -> Section:
             panels.insert(0, Panel("Subject", [view.scene(view.data(subject, colour=GREEN))]))
         if template.ndim == 2:
             panels.append(Panel("Warp", [holding(page.grid_scene(view, template, warp, 12))]))
-        cards.append(Card(panels, atlas.names[number], f"residual {atlas.residuals[number]:.3g}"))
+        cards.append(Card(panels, _name(atlas, number), f"residual {atlas.residuals[number]:.3g}"))
     note = (
         f"{len(examples)} of {len(atlas.params):,}, from the best fit to the worst, in the template's frame."
     )

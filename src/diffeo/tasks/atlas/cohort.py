@@ -5,6 +5,7 @@ Subjects are the leaves of a fixed binary tree. A job takes a whole subtree, and
 
 import os
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,7 +64,7 @@ class Cohort:
         self.subjects, self.template, self.loss = subjects, template, loss
         self.spacing, self.dtype, self.device = spacing, dtype, device
         grids = [subject.posed_grid for subject in subjects]
-        self._runs = np.cumsum([0, *(a != b for a, b in zip(grids, grids[1:], strict=False))])
+        self._runs = np.cumsum([0, *(a != b for a, b in pairwise(grids))])
         self.samples = np.cumsum([0, *(self._samples(subject) for subject in subjects)])
         self._cache: dict[range, Matching] = {}
         self._cached_bytes = 0

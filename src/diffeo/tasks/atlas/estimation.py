@@ -37,7 +37,10 @@ class Estimation:
         # Only squared differences tie an image's values down. With other losses they are solved for apart.
         self._alternates = isinstance(template, Image) and not isinstance(levels.loss, SSD)
         self._centred = isinstance(template, Image) and (template.ndim == 1 or self._alternates)
-        self._template_width = options.template_width
+        self._template_width, self._value_range = options.template_width, None
+        if isinstance(template, Image):
+            ranges = np.array([subject.value_range for subject in levels.subjects])
+            self._value_range = float(ranges.min()), float(ranges.max())
         if not isinstance(template, Image) and template.cells is not None:
             self._template_width = options.template_width or levels.scale / 2
 
@@ -76,20 +79,38 @@ class Estimation:
         for factor in factors:
             study = self._study(factor, space)
             if factor < factors[0] and not isinstance(given, Space):
-                space, params = model.space.refine(model.params)
-                model = replace(model, space=space, params=params)
+                model = self._refined(model, levels.scale * factor)
             model = self._on_grid_of(study, model)
             model = self._fit(
                 replace(study, free=study.free._replace(geometry=False)), model, "Aligning", _BRIEF
             )
         return study, model
 
+    def _refined(self, model: Model, scale: float) -> Model:
+        """The same warps with finer details. Points that can move are laid afresh, where the template is."""
+        if model.space.geometry is None:
+            space, params = model.space.refine(model.params)
+        else:
+            shown = self._levels.template if isinstance(model.template, Image) else model.template
+            space = self._family.for_data([shown], scale)
+            points = np.asarray(space.geometry, model.params.dtype)
+            params = space.project(points, model.space.velocity(model.params, points))
+        return replace(model, space=space, params=params)
+
     def _study(self, coarsening: float, space: Space) -> Study:
         level = self._levels.at(coarsening)
         free = Free(
             geometry=self._options.move_points and space.geometry is not None, template=not self._alternates
         )
-        return Study(*level, self._template_width, free, self._centred, self._journal, self._progress)
+        return Study(
+            *level,
+            self._template_width,
+            self._value_range,
+            free,
+            self._centred,
+            self._journal,
+            self._progress,
+        )
 
     def _on_grid_of(self, study: Study, model: Model) -> Model:
         """`model`, with an image template on the study's grid and in its photometric basis."""

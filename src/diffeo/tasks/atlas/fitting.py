@@ -28,7 +28,11 @@ def fit(study: Study, model: Model, stage: str, iterations: int, free: Free, exa
         return np.array([value]), gradient[None]
 
     def precondition(gradient: Array) -> Array:
-        return (gains[0] * smooth(gradient[0]))[None]
+        direction = smooth(gradient[0])
+        if study.centred and free.params:  # Steps that sum to zero over the subjects keep their mean.
+            rows, weights = objective.params(direction), objective.params(gains[0])
+            rows -= (weights * rows).sum(axis=0) / weights.sum(axis=0).clip(1e-30)
+        return (gains[0] * direction)[None]
 
     def start() -> dict[str, Any]:
         block_gains = objective.gains(smooth)
@@ -65,7 +69,7 @@ def fit(study: Study, model: Model, stage: str, iterations: int, free: Free, exa
 
 
 def recentred(model: Model) -> Model:
-    """`model` with the mean of its parameters shifted so that the mean of its warps is nearly the identity."""
+    """`model` with all its parameters shifted alike, so that the mean of its warps is nearly the identity."""
     space = model.space
     counts = np.ceil(3 * np.ptp(space.bounds, axis=1) / space.scale) + 1
     counts = np.ceil(counts / max(1, (counts.prod() / _MOST_CENTRING_POINTS) ** (1 / space.ndim)))
@@ -75,16 +79,13 @@ def recentred(model: Model) -> Model:
 
 
 def _preconditioner(objective: Objective, model: Model) -> Callable[[Array], Array]:
-    """The space's own for the parameters, keeping their mean where the study is centred."""
-    smooth = model.space.preconditioner() if objective.free.params else None
+    """The space's own, for the parameters alone."""
+    smooth = model.space.preconditioner()
 
     def precondition(gradient: Array) -> Array:
         direction = gradient.copy()
-        if smooth is not None:
-            rows = smooth(objective.params(gradient))
-            direction[objective.blocks[0]] = (
-                rows - rows.mean(axis=0) if objective.study.centred else rows
-            ).ravel()
+        if objective.free.params:
+            direction[objective.blocks[0]] = smooth(objective.params(gradient)).ravel()
         return direction
 
     return precondition

@@ -42,9 +42,8 @@ def median_range(ranges: Sequence[tuple[float, float]]) -> tuple[float, float]:
     return ranges[np.argsort(np.ptp(ranges, axis=1), kind="stable")[(len(ranges) - 1) // 2]]
 
 
-def rescaled(image: Image, own: tuple[float, float], common: tuple[float, float]) -> Image:
-    gain = (common[1] - common[0]) / (own[1] - own[0])
-    return image.with_channels((image.channels(np.float32) - own[0]) * gain + common[0])
+def rescaled(values: np.ndarray, own: tuple[float, float], common: tuple[float, float]) -> np.ndarray:
+    return (values - own[0]) * ((common[1] - common[0]) / (own[1] - own[0])) + common[0]
 
 
 def with_colours(picture: Image, channels: int) -> Image:

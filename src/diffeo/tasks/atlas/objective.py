@@ -1,7 +1,8 @@
-"""The atlas's objective, Σᵢ lossᵢ / (2 · noise variance) + energy(paramsᵢ), as a function of one flat array."""
+"""The atlas's objective, Σᵢ lossᵢ / (2 · noise variance) + energy(paramsᵢ), on one flat array."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from diffeo.tasks.atlas.template import smoother, template_values, with_values
 from diffeo.tasks.journal import Journal
 
 _PROBE = 0.02  # As a share of a block's natural size.
+_GAIN_SPREAD = 5.0  # One probe is a noisy measure, so no subject's gain strays further from the median.
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,7 @@ class Study:
     subjects: SharedCohort
     noise_variance: float
     template_width: float | None
+    value_range: tuple[float, float] | None  # What an image template should stay within.
     free: Free
     centred: bool  # Whether the mean warp is held to the identity.
     journal: Journal
@@ -66,7 +69,7 @@ class Objective:
         edges = np.cumsum(
             [0, *(base.size * is_free for base, is_free in zip(self._bases, free, strict=True))]
         )
-        self.blocks = [slice(start, stop) for start, stop in zip(edges, edges[1:], strict=False)]
+        self.blocks = [slice(start, stop) for start, stop in pairwise(edges)]
         self.start = self._xp.zeros(int(edges[-1]), cohort.dtype)
         self.start[self.blocks[0]] = self._bases[0].ravel()[: edges[1]]
         # Step counts stay as they are until `keep_steps`, so that a line search sees a smooth function.
@@ -96,26 +99,34 @@ class Objective:
         return rose
 
     def gains(self, precondition: Callable[[Array], Array]) -> np.ndarray:
-        """For each block, one over its curvature along its preconditioned gradient at the start."""
+        """One over the curvature along the preconditioned gradient at the start.
+
+        There is one for each subject's parameters, then one for the geometry and one for the template.
+        """
         gradient = self.value_and_gradient(self.start)[1]
         self.keep_steps()
-        direction, gains = precondition(gradient), np.zeros(3)
+        direction, gains = precondition(gradient), []
         sizes = self._model.space.scale, self._model.space.scale, float(self._bases[2].std())
-        for index, block in enumerate(self.blocks):
-            slope = _dot(gradient[block], direction[block])
-            if slope > 0:
-                length = _PROBE * sizes[index] / float(abs(direction[block]).max())
-                probe = self.start.copy()
-                probe[block] -= length * direction[block]
-                change = self.value_and_gradient(probe)[1] - gradient
-                gains[index] = length * np.sqrt(
-                    slope / max(_dot(change[block], precondition(change)[block]), 1e-12 * slope)
-                )
-        return gains
+        for block, size, rows in zip(self.blocks, sizes, (len(self.steps), 1, 1), strict=True):
+            slopes = _row_dots(gradient[block], direction[block], rows)
+            if not (slopes > 0).any():
+                gains.append(np.zeros(rows))
+                continue
+            along = direction[block].reshape(rows, -1)
+            lengths = _PROBE * size / np.where(slopes > 0, to_host(abs(along).max(axis=1)), np.inf)
+            probe = self.start.copy()
+            probe[block] -= (self._xp.asarray(lengths, along.dtype)[:, None] * along).ravel()
+            change = self.value_and_gradient(probe)[1] - gradient
+            bends = _row_dots(change[block], precondition(change)[block], rows)
+            found = lengths * np.sqrt(slopes.clip(0) / np.where(bends > 0, bends, np.inf))
+            usual = np.median(found[found > 0]) if found.any() else 0.0
+            gains.append(found.clip(usual / _GAIN_SPREAD, usual * _GAIN_SPREAD))
+        return np.concatenate(gains)
 
     def spread(self, gains: np.ndarray) -> Array:
-        """Each block's gain, at each of its entries."""
-        sizes = [block.stop - block.start for block in self.blocks]
+        """Each gain, at each of the entries that it belongs to."""
+        params, *shared = (block.stop - block.start for block in self.blocks)
+        sizes = [params // len(self.steps)] * len(self.steps) + shared
         return self._xp.asarray(np.repeat(gains.astype(self.start.dtype), sizes))
 
     def model(self, x: Array, history: tuple[float, ...], converged: bool) -> Model:
@@ -138,14 +149,21 @@ class Objective:
 
     def _evaluate(self, x: Array, wanted: Free) -> tuple[float, Tally]:
         study = self.study
-        common = self._space, *self._shared(x), wanted, 0.5 / study.noise_variance
+        geometry, template = self._shared(x)
+        common = self._space, geometry, template, wanted, 0.5 / study.noise_variance
         with study.journal.waiting():
             try:
                 tally = study.subjects.tally(_terms, (self.params(x), self.steps), *common)
             except LimitError:
                 return np.inf, Tally()
         self.losses, values, self._needed = tally.rows[:3]
-        return float(values.sum()), tally
+        if study.value_range is None or not self.free.template:
+            return float(values.sum()), tally
+        # Left free, values overshoot to undo the blur of interpolation. An excess costs what a residual does.
+        excess, stiffness = template - template.clip(*study.value_range), len(values) / study.noise_variance
+        if wanted.template:
+            tally.sums[-1][...] += stiffness * excess
+        return float(values.sum()) + stiffness / 2 * float(_row_dots(excess, excess, 1)[0]), tally
 
 
 def _terms(
@@ -183,5 +201,5 @@ def _terms(
     return Tally((losses, weight * losses + energies, needed, *d_params), tuple(map(tree_sum, shared)))
 
 
-def _dot(a: Array, b: Array) -> float:
-    return float((a.astype(np.float64) * b).sum())
+def _row_dots(a: Array, b: Array, rows: int) -> np.ndarray:
+    return to_host((a * b).reshape(rows, a.size // rows).sum(axis=1, dtype=np.float64))

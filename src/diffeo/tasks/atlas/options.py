@@ -7,7 +7,7 @@ from diffeo.data import checks
 from diffeo.errors import InputError
 from diffeo.kernels.devices import device_namespace
 from diffeo.spaces.space import Space
-from diffeo.tasks.atlas.sparsity import PENALTIES
+from diffeo.tasks.atlas.thinning import PENALTIES
 from diffeo.tasks.choices import ALIGNMENTS
 from diffeo.tasks.journal import describe
 

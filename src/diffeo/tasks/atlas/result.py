@@ -102,7 +102,7 @@ class Atlas(Storable, kind="atlas"):
 
     @cached_property
     def warps(self) -> tuple[Warp, ...]:
-        """From the template to each subject: `pose @ space.exp(params)`, or the exponential if none is posed."""
+        """From the template to each subject: `pose @ space.exp(params)`, without the pose if align is none."""
         warps = [self.space.exp(params) for params in self.params]
         posed = (
             warps

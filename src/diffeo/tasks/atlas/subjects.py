@@ -36,6 +36,7 @@ class Subject:
     missing: int  # Of those, the ones that are NaN.
     channels: int = 0
     intensities: tuple[float, float] = (0.0, 1.0)  # As stored.
+    extremes: tuple[float, float] = (0.0, 1.0)
     mask: Path | Image | np.ndarray | None = None
     common_intensities: tuple[float, float] | None = None
     pose: np.ndarray | None = None  # From the template's frame to the subject's.
@@ -52,6 +53,13 @@ class Subject:
             else self.grid.transformed(np.linalg.inv(self.pose))
         )
 
+    @property
+    def value_range(self) -> np.ndarray:
+        """The least and greatest value, as loaded."""
+        return rescaled(
+            np.array(self.extremes), self.intensities, self.common_intensities or self.intensities
+        )
+
     def load(self) -> Data:
         data = loaded(self.source)
         if isinstance(self.source, Path) and describe(data) != self.digest:
@@ -59,7 +67,8 @@ class Subject:
         if isinstance(data, Image):
             data = with_colours(data, self.channels)
             if self.common_intensities is not None:
-                data = rescaled(data, self.intensities, self.common_intensities)
+                values = data.channels(np.float32)
+                data = data.with_channels(rescaled(values, self.intensities, self.common_intensities))
             if self.mask is not None:
                 data = _masked(data, self.mask)
         return data if self.pose is None else data.transformed(np.linalg.inv(self.pose))
@@ -67,7 +76,7 @@ class Subject:
 
 def survey(given: Any, mask: Any, workers: Workers, grid: Grid | None = None) -> list[Subject]:
     """Check every subject, and list all bad ones at once. Bare arrays take `grid`, or that of an `Image`."""
-    sources = _sources(given)
+    sources = sources_of(given)
     grid = grid or next((source.grid for source in sources if isinstance(source, Image)), None)
     masks = list(mask) if isinstance(mask, list | tuple) else [mask] * len(sources)
     if len(masks) != len(sources):
@@ -93,7 +102,7 @@ def survey(given: Any, mask: Any, workers: Workers, grid: Grid | None = None) ->
     return subjects
 
 
-def _sources(given: Any) -> list[Any]:
+def sources_of(given: Any) -> list[Any]:
     if isinstance(given, str | os.PathLike):
         given = [given]
     if isinstance(given, Image | Shape) or not isinstance(given, Iterable):
@@ -129,6 +138,10 @@ def loaded(source: Any) -> Any:
     return io.read_data(source) if isinstance(source, str | os.PathLike) else source
 
 
+def _label(source: Any, name: str) -> str:
+    return str(source) if isinstance(source, Path) else f"Subject {name}"
+
+
 def _inspect_all(entries: list[tuple[Any, Any, int]], grid: Grid | None) -> dict[int, Subject | str]:
     outcomes: dict[int, Subject | str] = {}
     for source, mask, index in entries:
@@ -144,7 +157,7 @@ def _inspect(source: Any, mask: Any, index: int, grid: Grid | None) -> Subject:
     if isinstance(data, Image):
         data = data.replace(array=to_host(data.array))
     name = data.name or str(index)
-    label = str(source) if isinstance(source, Path) else f"Subject {name}"
+    label = _label(source, name)
     facts = source if isinstance(source, Path) else data, name, describe(data), grid_of(data), data.bounds
     if isinstance(data, Shape):
         if mask is not None:
@@ -155,9 +168,9 @@ def _inspect(source: Any, mask: Any, index: int, grid: Grid | None) -> Subject:
             raise InputError(f"{label} has all its points in one place.")
         return Subject(*facts, len(data.points), int((~data.present).sum()))
     intensities = intensity_range(data if mask is None else _masked(data, mask), label)
-    return Subject(
-        *facts, data.grid.size, int(np.isnan(data.array).sum()), data.n_channels, intensities, mask
-    )
+    extremes = float(np.nanmin(data.array)), float(np.nanmax(data.array))
+    missing = int(np.isnan(data.array).sum())
+    return Subject(*facts, data.grid.size, missing, data.n_channels, intensities, extremes, mask)
 
 
 def _misfits(subjects: list[Subject]) -> list[str]:
@@ -170,8 +183,8 @@ def _misfits(subjects: list[Subject]) -> list[str]:
 
     usual = max((counts := Counter(map(sort_of, subjects))), key=counts.__getitem__, default="")
     return [
-        f"{subject.source if isinstance(subject.source, Path) else 'Subject ' + subject.name} is a {sort_of(subject)}, "
-        f"and most are a {usual}. All subjects must have the same dimensions and channels."
+        f"{_label(subject.source, subject.name)} is a {sort_of(subject)}, unlike the others, each a {usual}. "
+        "All subjects must have the same dimensions and channels."
         for subject in subjects
         if sort_of(subject) != usual
     ]
