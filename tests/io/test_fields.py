@@ -63,7 +63,7 @@ def test_fields_carry_the_marks_that_ants_and_slicer_need(tmp_path, pair):
         assert isinstance(diffeo.read(tmp_path / name), diffeo.Warp)
     header = nibabel.load(tmp_path / "a.nii").header
     assert (header.get_data_shape(), header["intent_code"]) == (
-        ((*fixed.grid.shape, 1)[:3]) + (1, fixed.ndim),
+        (*(*fixed.grid.shape, 1)[:3], 1, fixed.ndim),
         1007,
     )
     assert b"intent_code:=1006" in (tmp_path / "a.nrrd").read_bytes()

@@ -157,7 +157,7 @@ def test_dicom_series_is_sorted_in_space_and_keeps_its_tilt(tmp_path, rng):
 
 def test_incomplete_or_mixed_dicom_is_refused(tmp_path):
     volume = np.ones((4, 6, 7), np.int16)
-    with pytest.raises(InputError, match="2 to 4.*apart|missing"):
+    with pytest.raises(InputError, match="some are missing"):
         diffeo.read(dicom_series(tmp_path / "gap", volume, [0, 2, 6, 8]))
     with pytest.raises(InputError, match="2 DICOM series"):
         diffeo.read(dicom_series(tmp_path / "gap", volume, [0, 2], series="1.2.4"))

@@ -1,5 +1,4 @@
 import json
-import os
 import re
 import subprocess
 import sys
@@ -126,7 +125,7 @@ def test_an_interrupted_write_leaves_the_earlier_file(tmp_path):
     with pytest.raises(KeyboardInterrupt), atomic.writing(path) as draft:
         draft.write_text("sec")
         raise KeyboardInterrupt
-    assert (os.listdir(path.parent), path.read_text()) == (["a.txt"], "first")
+    assert ([*path.parent.iterdir()], path.read_text()) == ([path], "first")
     with pytest.raises(FileError, match="cannot be written"):
         atomic.write_text(path / "b.txt", "under a file")
 

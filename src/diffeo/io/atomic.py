@@ -38,7 +38,7 @@ def writing(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 @contextmanager
 def buffered(path: Path) -> Iterator[io.BytesIO]:
-    """A stream for libraries that call `ndarray.tofile`, which loses its last bytes silently on a full disk."""
+    """A stream for libraries that call `ndarray.tofile`, which may lose bytes silently on a full disk."""
     with io.BytesIO() as stream:
         yield stream
         path.write_bytes(stream.getvalue())

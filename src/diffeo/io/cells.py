@@ -84,11 +84,14 @@ def _workbook(path: Path, sheet: str | None) -> tuple[dict[int, list[str]], str]
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             limits.TEXT_BYTES.check(sum(member.file_size for member in archive.infolist()), "The workbook")
-    with CalamineWorkbook.from_path(path, load_merged_cells=False) as book:
+    with CalamineWorkbook.from_path(path) as book:
         if sheet is not None and sheet not in book.sheet_names:
             raise InputError(f"It has no sheet {sheet!r}. Its sheets are {listed(book.sheet_names, 10)}.")
         names = book.sheet_names if sheet is None else [sheet]
-        sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names}
+        sheets = {
+            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
+            for name in names
+        }
     numeric = [name for name in names if sum(map(_holds_number, sheets[name])) > 1]
     if len(numeric) > 1:
         raise InputError(f"The sheets {listed(numeric, 10)} hold numbers. Choose one with sheet= (--sheet).")

@@ -1,5 +1,8 @@
 """DICOM: one file, or a folder that holds one series of slices."""
 
+import locale
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +18,17 @@ from diffeo.io.reading import Options, check_size, listed
 _UNEVENNESS = 0.05
 
 
+@contextmanager
+def _keeping_locale() -> Iterator[None]:
+    """ITK's DICOM reader leaves the process in the C locale, where Python's text files are ASCII."""
+    usual = locale.setlocale(locale.LC_ALL)
+    try:
+        yield
+    finally:
+        locale.setlocale(locale.LC_ALL, usual)
+
+
+@_keeping_locale()
 def read(path: Path, options: Options) -> list[Data]:
     files = _series(path) if path.is_dir() else [path]
     if len(files) == 1:

@@ -83,7 +83,10 @@ def in_columns(table: Table) -> bool:
     ):
         down, across = clue(table), clue(table.transposed)
         if down != across:
-            _log.info("Reading the table's series from its %s.", "columns" if down else "rows")
+            if clue in (_is_smooth, _is_ragged):
+                _log.info(
+                    "Judging by its values, the table's series are its %s.", "columns" if down else "rows"
+                )
             return down
     raise InputError(
         "It is ambiguous whether the series are in rows or in columns. "

@@ -1,0 +1,92 @@
+"""The command line. It reads files, calls a task and writes the results; it holds no mathematics."""
+
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from diffeo import __version__
+from diffeo.cli.display import messages
+from diffeo.errors import DiffeoError
+
+# Each command's module. Commands import their tasks only when they run, so that help comes at once.
+_COMMANDS = {
+    "Find warps": {"demo": "atlas", "atlas": "atlas", "register": "pairs", "edit": "editing"},
+    "Use a result": {
+        "apply": "warps",
+        "export": "warps",
+        "jacobian": "warps",
+        "momenta": "warps",
+        "encode": "populations",
+        "sample": "populations",
+        "info": "info",
+    },
+    "Statistics": {
+        "compare": "populations",
+        "posterior": "pairs",
+    },
+}
+
+
+class _Terminated(KeyboardInterrupt):
+    """SIGTERM, which unwinds as Ctrl-C does."""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status: 1 for bad input, and 2 for bad usage."""
+    from cyclopts import CycloptsError
+
+    try:
+        with _stopping_on_sigterm(), messages():
+            _app()(arguments)
+    except CycloptsError as error:
+        return _failed(f"{error} See --help.", 2)
+    except (DiffeoError, OSError) as error:
+        return _failed(str(error), 1)
+    except MemoryError:
+        return _failed("There is not enough memory. Use smaller data, or a larger --scale.", 1)
+    except KeyboardInterrupt as stop:
+        number = signal.SIGTERM if isinstance(stop, _Terminated) else signal.SIGINT
+        return _failed(" ".join(["Stopped.", *getattr(stop, "__notes__", [])]), 128 + number)
+    return 0
+
+
+def _app() -> Any:
+    from importlib import import_module
+
+    from cyclopts import App, Group, Parameter
+
+    app = App(
+        name="diffeo",
+        help="Warps that never fold: registration, atlases and statistics for signals, images and shapes.",
+        help_format="plaintext",
+        version=__version__,
+        default_parameter=Parameter(negative=()),
+        result_action="return_value",
+        print_error=False,
+        exit_on_error=False,
+        suppress_keyboard_interrupt=False,
+    )
+    for title, commands in _COMMANDS.items():
+        group = Group.create_ordered(title)
+        for position, (name, module) in enumerate(commands.items()):
+            app.command(getattr(import_module(f"{__name__}.{module}"), name), group=group, sort_key=position)
+    return app
+
+
+@contextmanager
+def _stopping_on_sigterm() -> Iterator[None]:
+    def stop(number: int, frame: Any) -> None:
+        raise _Terminated
+
+    usual = signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, usual)
+
+
+def _failed(message: str, status: int) -> int:
+    print(f"diffeo: {message}", file=sys.stderr)
+    return status

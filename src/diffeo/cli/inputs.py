@@ -1,0 +1,108 @@
+"""From the paths on the command line to what tasks take."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from diffeo import files, io
+from diffeo.cli.options import Reading
+from diffeo.data.coerce import Data, grid_of
+from diffeo.data.grid import Grid
+from diffeo.data.image import Image
+from diffeo.errors import InputError
+from diffeo.io import container, formats
+from diffeo.io.reading import listed
+
+
+def subject_files(paths: Sequence[Path]) -> list[Path]:
+    """The files that were named, and those in the folders that were."""
+    return [file for path in paths for file in (io.list_data(path) if path.is_dir() else [path])]
+
+
+def subjects(named: Sequence[Path], reading: Reading, like: Data | None = None) -> list[Path | Data]:
+    """Subjects for a task, from `subject_files`. They stay paths where the task can read them as it goes.
+
+    A lone file is taken for a collection, unless it holds one subject of the same sort as `like`.
+    """
+    if len(named) == 1:
+        with suppress(InputError):
+            if like is not None and _sort(one := io.read_data(named[0], **reading.given)) == _sort(like):
+                return [one]
+        return [*io.read_collection(named[0], **reading.given)]
+    found: list[Path | Data] = []
+    for path in named:
+        is_read_now = reading.given or formats.suffix_of(path) == ".tps"
+        found += formats.read_items(path, False, reading.given) if is_read_now else [path]
+    return found
+
+
+def _sort(data: Data) -> tuple[int, int]:
+    return data.ndim, getattr(data, "n_channels", 0)
+
+
+def names_of(found: Sequence[Path | Data]) -> list[str]:
+    return [formats.name_of(item) if isinstance(item, Path) else item.name for item in found]
+
+
+def placed(data: Data, path: Path, grid: Grid | None) -> Data:
+    """A NumPy file has no geometry, so like a bare array it takes that of an image of its shape."""
+    is_bare = isinstance(data, Image) and formats.suffix_of(path) in (".npy", ".npz")
+    return data.replace(grid=grid) if is_bare and grid and grid.shape == data.grid.shape else data
+
+
+def pair(moving: Path, fixed: Path, reading: Reading) -> tuple[Data, Data]:
+    first, second = (io.read_data(path, **reading.given) for path in (moving, fixed))
+    return placed(first, moving, grid_of(second)), placed(second, fixed, grid_of(first))
+
+
+def mask(path: Path | None) -> Any:
+    """One mask, or a folder's in order."""
+    if path is None:
+        return None
+    found = [io.read_data(f).array if formats.suffix_of(f) == ".npy" else f for f in subject_files([path])]
+    return found[0] if len(found) == 1 else found
+
+
+def atlas(path: Path) -> Any:
+    """The atlas in a .diffeo file, or in the folder that `diffeo atlas` wrote."""
+    file = path / "atlas.diffeo" if path.is_dir() else path
+    found = container.load(file)
+    if getattr(found, "kind", None) != "atlas":
+        raise InputError(f"{file} holds no atlas. Give the atlas.diffeo that `diffeo atlas` writes.")
+    return found
+
+
+def warp(path: Path, subject: str | None, affine: Path | None, inverse: bool) -> Any:
+    """The single warp in a result, or in another program's files."""
+    from diffeo.spaces.warp import Warp
+
+    found: Any = files.read(path) if formats.suffix_of(path) == ".diffeo" else files.import_itk(path)
+    if getattr(found, "kind", None) == "atlas":
+        found = found.warps[_subject_number(found.names, subject, path)]
+    elif subject is not None:
+        raise InputError(f"--subject chooses among an atlas's warps, and {path} holds no atlas.")
+    found = getattr(found, "warp", found)
+    if not isinstance(found, Warp) or found.batch is not None:
+        raise InputError(f"{path} holds no single warp. Give the warp.diffeo that `diffeo register` writes.")
+    if affine is not None:
+        found = found @ files.import_itk(affine)
+    return found.inverse if inverse else found
+
+
+def grid(path: Path | None, default: Grid | None, option: str) -> Grid:
+    found = default if path is None else grid_of(io.read_data(path))
+    if found is None:
+        raise InputError(f"The warp has no grid of its own. Name an image with {option}.")
+    return found
+
+
+def _subject_number(names: Sequence[str], subject: str | None, path: Path) -> int:
+    if subject is not None and names.count(subject) == 1:
+        return names.index(subject)
+    if subject is not None and subject.isdecimal() and 1 <= int(subject) <= len(names):
+        return int(subject) - 1
+    raise InputError(
+        f"{path} holds an atlas. Choose one warp with --subject: a number from 1 to {len(names)}, "
+        f"or a name that only one subject has ({listed(names)})."
+    )

@@ -1,0 +1,166 @@
+"""Where results go. Earlier ones are never lost, and never mixed with new ones."""
+
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from diffeo import files
+from diffeo.data.coerce import Data
+from diffeo.data.shape import Shape
+from diffeo.errors import FileError, InputError
+from diffeo.io import atomic, formats
+from diffeo.io.reading import listed
+from diffeo.io.spreadsheet import write_table
+
+# For a folder's patterns: any suffix that `write_like` may choose.
+ANY_SUFFIX = "(" + "|".join(map(re.escape, formats.BY_SUFFIX)) + ")"
+_LOSSY = (".jpg", ".jpeg", ".gif", ".bmp", ".webp", ".pbm", ".pgm", ".ppm")
+_IN_ONE_FILE = {
+    ".hdr": ".nii",
+    ".img": ".nii",
+    ".hdr.gz": ".nii.gz",
+    ".img.gz": ".nii.gz",
+    ".mhd": ".mha",
+    ".nhdr": ".nrrd",
+}
+
+
+class ResultFolder:
+    """A folder that takes one command's results as a set. Entering it checks that it can.
+
+    Args:
+        command: The command's name.
+        patterns: Regular expressions for the names of the files that it writes. Others are left alone.
+    """
+
+    def __init__(self, path: Path, command: str, patterns: Sequence[str], overwrite: bool) -> None:
+        self.path, self._names, self._overwrite = path, re.compile("|".join(patterns)), overwrite
+        self._ready, self._moving = (path / f".diffeo-{state}-{command}" for state in ("ready", "moving"))
+        self._is_new = not path.exists()
+
+    def __enter__(self) -> "ResultFolder":
+        if self.path.is_file():
+            raise FileError(f"{self.path} is a file, and the results need a folder. Choose another -o.")
+        with atomic.write_errors(self.path):
+            _check_writable(self.path)
+            # A killed run may have left drafts, or complete results that it had not yet moved in.
+            for draft in self.path.glob(f"{atomic.DRAFT_PREFIX}*"):
+                shutil.rmtree(draft, ignore_errors=True)
+            self._move_in()
+        self._check_free()
+        return self
+
+    def __exit__(self, *failure: Any) -> None:
+        if self._is_new:
+            with suppress(OSError):
+                self.path.rmdir()  # Only if it is still empty.
+
+    @contextmanager
+    def publishing(self) -> Iterator[Path]:
+        """A folder to write the results in. They replace the earlier ones only if the block ends well."""
+        with (
+            atomic.write_errors(self.path),
+            tempfile.TemporaryDirectory(None, atomic.DRAFT_PREFIX, self.path) as name,
+        ):
+            draft = Path(name, "results")
+            draft.mkdir()
+            try:
+                yield draft
+            except FileError as error:
+                raise FileError(str(error).replace(str(draft), str(self.path))) from error
+            self._check_free()
+            written = sorted(file.name for file in draft.iterdir())
+            draft.rename(self._ready)
+            self._move_in()
+        print(f"Wrote {listed(written, 6)} in {self.path}")
+
+    def _move_in(self) -> None:
+        """Each step can be taken up again, and the folder never shows files of two runs."""
+        if self._ready.exists():
+            for file in self._earlier():
+                file.unlink()
+            self._ready.rename(self._moving)
+        if self._moving.exists():
+            for file in [*self._moving.iterdir()]:
+                file.replace(self.path / file.name)
+            self._moving.rmdir()
+            atomic.flush_folder(self.path)
+
+    def _earlier(self) -> list[Path]:
+        return sorted(file for file in self.path.iterdir() if self._names.fullmatch(file.name))
+
+    def _check_free(self) -> None:
+        earlier = self._earlier()
+        if folders := [file for file in earlier if file.is_dir()]:
+            raise FileError(f"{folders[0]} is a folder, where a result must go. Choose another -o.")
+        if earlier and not self._overwrite:
+            raise FileError(
+                f"{self.path} already holds results ({listed([file.name for file in earlier])}). "
+                "Choose another folder with -o, or pass --overwrite to replace them."
+            )
+
+
+def check_apart(other: Path) -> None:
+    """Refuse a folder that holds another command's main result, since both write report.html."""
+    if other.exists():
+        raise FileError(f"{other.parent} holds {other.name}, whose report would be lost. Choose another -o.")
+
+
+def check_file(path: Path, overwrite: bool) -> None:
+    """Refuse, before the work, a file that would be lost or cannot be written."""
+    if path.is_dir():
+        raise FileError(f"{path} is a folder. Give -o the name of a file.")
+    companions = {".hdr": ".img", ".img": ".hdr", ".mhd": ".raw", ".nhdr": ".raw"}
+    for file in (path, path.with_suffix(companions.get(path.suffix.lower(), path.suffix))):
+        if file.exists() and not overwrite:
+            raise FileError(f"{file} already exists. Choose another -o, or pass --overwrite to replace it.")
+    with atomic.write_errors(path):
+        _check_writable(path.parent)
+
+
+def write_like(stem: Path, data: Data, model: Path | None = None) -> None:
+    """Write data in the format of the file that it was made from, or in a near one that loses nothing."""
+    suffix = formats.suffix_of(model) if model else ""
+    suffix = ".png" if suffix in _LOSSY else _IN_ONE_FILE.get(suffix, suffix)
+    for choice in (suffix, *_usual_suffixes(data)):
+        with suppress(InputError):
+            return files.write(stem.with_name(stem.name + choice), data)
+    return files.write(stem.with_name(f"{stem.name}.diffeo"), data)
+
+
+def write_map(stem: Path, values: Any, data: Data) -> None:
+    """Write an image of exact numbers, or a number for each point of a shape."""
+    if isinstance(data, Shape):
+        labels = data.labels or range(1, len(values) + 1)
+        rows = zip(labels, *data.points.T, values, strict=True)
+        write_table(stem.with_suffix(".csv"), ["label", *"xyz"[: data.ndim], stem.name], rows)
+    else:
+        write_like(stem, values, stem.with_suffix(".tif") if values.grid.frame == "picture" else None)
+
+
+def in_type_of(image: Any, original: Any) -> Any:
+    """A warped picture in its original's whole numbers, so that its levels keep their meaning."""
+    if isinstance(image, Shape) or original.grid.frame != "picture" or original.array.dtype.kind != "u":
+        return image
+    levels = np.clip(np.rint(image.array), 0, np.iinfo(original.array.dtype).max)
+    return image.replace(array=np.nan_to_num(levels).astype(original.array.dtype))
+
+
+def _usual_suffixes(data: Data) -> tuple[str, ...]:
+    if isinstance(data, Shape):
+        return (".csv" if data.cells is None else ".obj",)
+    if data.ndim == 1:
+        return (".csv",)
+    return {"picture": (".png", ".tif"), "lps": (".nii.gz",), "plain": (".npy",)}[data.grid.frame]
+
+
+def _check_writable(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryFile(dir=folder) as probe:
+        probe.write(b"\0")

@@ -1,0 +1,116 @@
+"""Commands that use an atlas."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+import diffeo
+from diffeo.cli import inputs, options
+from diffeo.cli.atlas import write_descriptors
+from diffeo.cli.output import ANY_SUFFIX, ResultFolder, check_file, write_like, write_map
+from diffeo.data import checks
+from diffeo.errors import InputError
+from diffeo.io.spreadsheet import write_table
+from diffeo.io.tables import read_labels
+
+
+def encode(
+    atlas: Path,
+    subjects: list[Path],
+    /,
+    *,
+    output: Annotated[Path, Parameter(alias="-o")],
+    mask: Path | None = None,
+    typicality: Path | None = None,
+    device: options.Device = "cpu",
+    overwrite: options.Overwrite = False,
+    reading: options.Reading = options.DEFAULT_READING,
+    cluster: options.Cluster = options.NO_CLUSTER,
+) -> None:
+    """Find the descriptors of new subjects in an atlas.
+
+    Args:
+        atlas: An atlas.diffeo.
+        subjects: A folder, or one or more files.
+        output: A CSV file, or a folder for descriptors.csv.
+        mask: An image of the part that counts, or a folder with one for each subject.
+        typicality: A CSV file for each subject's score, from 0 for an outlier to 1 for the mean.
+    """
+    from diffeo.tasks.typicality import typicality as scores_of
+
+    output = output / "descriptors.csv" if output.is_dir() or not output.suffix else output
+    for path in filter(None, (output, typicality)):
+        if path.suffix.lower() not in (".csv", ".tsv"):
+            raise InputError(f"{path} is to hold a table. End its name with .csv or .tsv.")
+        check_file(path, overwrite)
+    model, named = inputs.atlas(atlas), inputs.subject_files(subjects)
+    found = inputs.subjects(named, reading, like=model.template)
+    with cluster.client() as client:
+        params = model.encode(found, inputs.mask(mask), client, device)
+    write_descriptors(output, inputs.names_of(found), params)
+    if typicality is not None:
+        rows = zip(inputs.names_of(found), scores_of(model.modes, params), strict=True)
+        write_table(typicality, ["name", "typicality"], rows)
+    print(f"Wrote the descriptors of {len(found)} subjects to {output}")
+
+
+def sample(
+    atlas: Path,
+    /,
+    *,
+    output: options.Folder,
+    count: Annotated[int, Parameter(alias="-n")] = 10,
+    seed: options.Seed = 0,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Draw new subjects from an atlas's modes of variation.
+
+    Args:
+        atlas: An atlas.diffeo.
+        count: How many.
+    """
+    with ResultFolder(output, "sample", [rf"sample-\d+{ANY_SUFFIX}"], overwrite) as folder:
+        model = inputs.atlas(atlas)
+        draws = model.modes.sample(checks.count(count, "--count"), seed)
+        with folder.publishing() as draft:
+            for number, params in enumerate(draws, 1):
+                write_like(draft / f"sample-{number:0{len(str(count))}}", model.decode(params))
+
+
+def compare(
+    atlas: Path,
+    groups: Path,
+    /,
+    *,
+    output: options.Folder,
+    column: str | None = None,
+    permutations: int = 4999,
+    seed: options.Seed = 0,
+    overwrite: options.Overwrite = False,
+    cells: options.Cells = options.DEFAULT_CELLS,
+) -> None:
+    """Test whether groups of an atlas's subjects differ in shape, and map where.
+
+    Writes comparison.diffeo, comparison.csv, and the maps difference.* and p-values.*.
+
+    Args:
+        atlas: An atlas.diffeo.
+        groups: A table with a column of the subjects' names or files, and one of their groups.
+        column: The heading of the groups, if there are more columns.
+        permutations: How often the groups are shuffled.
+    """
+    names = (r"comparison\.(diffeo|csv)", f"(difference|p-values){ANY_SUFFIX}")
+    with ResultFolder(output, "compare", names, overwrite) as folder:
+        model = inputs.atlas(atlas)
+        labels = read_labels(groups, model.names, column, **cells.given)
+        result = diffeo.compare_groups(model, labels, permutations, seed)
+        print(f"{' against '.join(result.groups)}: F = {result.statistic:.4g}, p = {result.p_value:.4g}")
+        with folder.publishing() as draft:
+            diffeo.write(draft / "comparison.diffeo", result)
+            row = [" against ".join(result.groups), result.statistic, result.p_value, result.permutations]
+            write_table(draft / "comparison.csv", ["groups", "statistic", "p_value", "permutations"], [row])
+            write_map(draft / "difference", result.map, model.template)
+            write_map(
+                draft / "p-values", result.replace(local_statistic=result.local_p_values).map, model.template
+            )

@@ -1,0 +1,137 @@
+"""Commands that use a warp: apply it, or hand it to other programs."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from cyclopts import Parameter
+
+import diffeo
+from diffeo.cli import inputs, options
+from diffeo.cli.output import ResultFolder, check_file, in_type_of
+from diffeo.data.coerce import Data
+from diffeo.errors import InputError
+from diffeo.io import deformetrica, formats
+
+
+@Parameter(name="*")
+@dataclass(frozen=True)
+class Which:
+    """Which warp is meant.
+
+    Args:
+        inverse: Go from fixed to moving, or from a subject to the template.
+        subject: For an atlas, the subject's name or number. Its warp starts at the template.
+        affine: The affine that goes with an ANTs field, such as 0GenericAffine.mat.
+    """
+
+    inverse: bool = False
+    subject: str | None = None
+    affine: Path | None = None
+
+    def warp(self, path: Path) -> Any:
+        return inputs.warp(path, self.subject, self.affine, self.inverse)
+
+
+_AS_STORED = Which()
+
+
+def apply(
+    warp: Path,
+    data: Path,
+    /,
+    *,
+    output: options.File,
+    which: Which = _AS_STORED,
+    labels: bool = False,
+    interpolation: Literal["linear", "cubic", "nearest"] = "linear",
+    onto: Path | None = None,
+    overwrite: options.Overwrite = False,
+    reading: options.Reading = options.DEFAULT_READING,
+) -> None:
+    """Move an image, a label map or a shape through a warp.
+
+    Args:
+        warp: A .diffeo result, or a displacement field or transform of ITK or ANTs.
+        data: What to move.
+        labels: The values are labels, so never blend them.
+        interpolation: How other images are read between their samples.
+        onto: An image whose grid the result takes. Default: the warp's destination.
+    """
+    check_file(output, overwrite)
+    items = formats.read_items(data, False, reading.given)
+    formats.writer_of(output, type(items[0]), len(items))
+    found, grid = which.warp(warp), onto and inputs.grid(onto, None, "--onto")
+
+    def moved(item: Data) -> Data:
+        item = inputs.placed(item, data, found.source)
+        # A vote in each channel could put together a colour that no label has.
+        for_labels = "labels" if getattr(item, "n_channels", 1) == 1 else "nearest"
+        return in_type_of(found.apply(item, grid, for_labels if labels else interpolation), item)
+
+    diffeo.write(output, [*map(moved, items)] if len(items) > 1 else moved(items[0]))
+
+
+def export(
+    warp: Path,
+    /,
+    *,
+    output: options.File,
+    which: Which = _AS_STORED,
+    reference: Path | None = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Write a warp as a displacement field: NIfTI for ANTs and ITK, or NRRD for Slicer.
+
+    Args:
+        warp: A .diffeo result.
+        reference: The image on whose grid the field lies. Default: the warp's destination.
+    """
+    check_file(output, overwrite)
+    found = which.warp(warp)
+    diffeo.export_itk(output, found, inputs.grid(reference, found.destination, "--reference"))
+
+
+def jacobian(
+    warp: Path,
+    /,
+    *,
+    output: options.File,
+    which: Which = _AS_STORED,
+    reference: Path | None = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Map where a warp expands (above 1) and shrinks (below 1).
+
+    Args:
+        warp: A .diffeo result, or a displacement field of ITK or ANTs.
+        reference: The image on whose grid the map lies. Default: the one the warp starts from.
+    """
+    check_file(output, overwrite)
+    if formats.writer_of(output, diffeo.Image).module == "pictures":
+        raise InputError(f"{output} cannot hold fractions. Use .nii.gz, .tif or .npy.")
+    found = which.warp(warp)
+    determinants = found.jacobian_map(inputs.grid(reference, found.source, "--reference"))
+    diffeo.write(output, determinants)
+    print(
+        f"The Jacobian determinant runs from {determinants.array.min():.3g} to {determinants.array.max():.3g}."
+    )
+
+
+def momenta(result: Path, /, *, output: options.Folder, overwrite: options.Overwrite = False) -> None:
+    """Write an LDDMM result's control points and momenta as Deformetrica's text files.
+
+    Writes ControlPoints.txt and Momenta.txt. Poses are not part of them.
+
+    Args:
+        result: An atlas.diffeo or a warp.diffeo.
+    """
+    with ResultFolder(output, "momenta", (r"ControlPoints\.txt", r"Momenta\.txt"), overwrite) as folder:
+        found = diffeo.read(result)
+        found = getattr(found, "parts", [found])[-1]
+        if not isinstance(getattr(found, "space", None), diffeo.LDDMM) or not hasattr(found, "params"):
+            raise InputError(f"{result} has no momenta. Only a result of --space lddmm has.")
+        with folder.publishing() as draft:
+            deformetrica.write_control_points(draft / "ControlPoints.txt", found.space.control_points)
+            deformetrica.write_momenta(draft / "Momenta.txt", found.params)
+        print(f"The kernel's width is {found.space.scale:g}.")
