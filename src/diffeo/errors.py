@@ -19,3 +19,7 @@ class FileError(DiffeoError, OSError):
 
 class MissingExtraError(DiffeoError, ImportError):
     """A feature needs an optional dependency that is not installed."""
+
+
+class DerivativeError(DiffeoError, RuntimeError):
+    """A kind of derivative was asked of a layer that does not have it."""

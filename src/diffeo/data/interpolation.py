@@ -1,6 +1,7 @@
 """Reading images at any world position."""
 
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from diffeo.data import checks
 from diffeo.data.grid import Grid
 from diffeo.kernels import interpolation as kernels
-from diffeo.kernels.devices import Array, kernel_ready, namespace, to_host
+from diffeo.kernels.devices import Array, kernel_ready, namespace, on_gpu
 from diffeo.kernels.linear import chain_slopes, sample_linear
 
 INTERPOLATIONS = ("linear", "cubic", "nearest", "labels")
@@ -38,12 +39,19 @@ class Sampler:
         """What `sample` must read in order to pass through `values`."""
         if len(self._taps) == 2:
             return values
-        from scipy.ndimage import spline_filter1d
+        ndimage = import_module("cupyx.scipy.ndimage" if on_gpu(values) else "scipy.ndimage")
+        for axis in range(values.ndim - self.grid.ndim, values.ndim):
+            values = ndimage.spline_filter1d(values, 3, axis, output=values.dtype, mode="mirror")
+        return kernel_ready(values, values.dtype, namespace(values))
 
-        filtered = to_host(values)
-        for axis in range(-self.grid.ndim, 0):
-            filtered = spline_filter1d(filtered, 3, axis, output=values.dtype, mode="mirror")
-        return namespace(values).asarray(filtered)
+    def coefficients_adjoint(self, cotangent: Array) -> Array:
+        """The transpose of `coefficients`, which is symmetric once the border's samples count for half."""
+        if len(self._taps) == 2:
+            return cotangent
+        shares = namespace(cotangent).ones(self.grid.shape, cotangent.dtype)
+        for axis in range(self.grid.ndim):
+            shares.swapaxes(0, axis)[:: max(1, self.grid.shape[axis] - 1)] *= 0.5
+        return self.coefficients(cotangent / shares) * shares
 
     def sample(self, coefficients: Array, points: Array) -> Array:
         """`(batch, channels, n)` values."""
@@ -125,17 +133,23 @@ def resample(
     "nearest" and "labels" keep the type. The others give float32, or float64 for float64 values, and give
     NaN where missing values have most of the weight. `outside` is as for `Warp.apply`.
     """
-    if isinstance(outside, str):
-        checks.one_of(outside, ("auto", "edge"), "outside")
-        outside = 0.0 if outside == "auto" and grid.frame == "lps" else "edge"
+    fill = fill_value(grid, outside)
     if interpolation in ("nearest", "labels"):
         found = _pick(_flat(values), Sampler(grid), points, interpolation == "labels")
     else:
         found = _blend(values, Sampler(grid, interpolation), points)
-    if not isinstance(outside, str):
+    if fill is not None:
         xp = namespace(found)
-        xp.copyto(found, xp.asarray(outside).astype(found.dtype), where=is_outside(grid, points)[:, None])
+        xp.copyto(found, xp.asarray(fill).astype(found.dtype), where=is_outside(grid, points)[:, None])
     return found
+
+
+def fill_value(grid: Grid, outside: str | float) -> float | None:
+    """The value beyond the grid, or None where the edge is repeated."""
+    if not isinstance(outside, str):
+        return outside
+    checks.one_of(outside, ("auto", "edge"), "outside")
+    return 0.0 if outside == "auto" and grid.frame == "lps" else None
 
 
 def is_outside(grid: Grid, points: Array) -> Array:

@@ -7,8 +7,11 @@ import ctypes
 import hashlib
 import struct
 import threading
-from functools import cache
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache, lru_cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -28,7 +31,7 @@ _COMPILING = threading.Lock()
 
 def launch(kernel: Kernel, rows: int, items: int, args: tuple[Any, ...]) -> None:
     """Run `kernel.body(row, item, *args)` with one thread for each row and item."""
-    cuda = _cupy().cuda
+    cuda = cupy_module().cuda
     key = kernel, signature_of(args), cuda.runtime.getDevice()
     function = _this_thread.functions.get(key)
     if function is None:
@@ -41,8 +44,8 @@ def launch(kernel: Kernel, rows: int, items: int, args: tuple[Any, ...]) -> None
 def launch_sums(
     kernel: SumKernel, rows: int, items: int, size: int, dtype: Any, args: tuple[Any, ...]
 ) -> Array:
-    """`(rows, size)` sums. Atomic adds land in any order, which float64 all but hides from a float32 result."""
-    cupy = _cupy()
+    """`(rows, size)` sums. Atomic adds land in any order, which float64 mostly hides from float32 results."""
+    cupy = cupy_module()
     copies = 1 << min(_MOST_COPIES, max(1, items // (_ITEMS_PER_SUM * size))).bit_length() - 1
     partial, sums = cupy.zeros((copies, rows, size), np.float64), cupy.empty((rows, size), dtype)
     launch(kernel, rows, items, (partial, *args))
@@ -96,7 +99,7 @@ class _Function:
     """A loaded kernel, and one buffer for all its arguments: CuPy's own call converts them one at a time."""
 
     def __init__(self, kernel: Kernel, signature: tuple[Any, ...], device: int) -> None:
-        _cupy().cuda.runtime.setDevice(device)  # A new thread has no context until it names its device.
+        cupy_module().cuda.runtime.setDevice(device)  # A new thread has no context until it names its device.
         with _COMPILING:
             self.handle = _loaded(kernel, signature, device)
         self.layout = struct.Struct("qq" + parameter_codes(signature))
@@ -122,13 +125,25 @@ _this_thread = _ThreadState()
 
 
 @cache
-def _cupy() -> Any:
+def cupy_module() -> Any:
     return require("cupy", "cuda")
+
+
+@contextmanager
+def on_stream(device: int, stream: int) -> Iterator[None]:
+    """Queue all work on another library's stream, so that neither side has to wait for the other."""
+    with cupy_module().cuda.Device(device), _borrowed_stream(device, stream):
+        yield
+
+
+@lru_cache(maxsize=64)
+def _borrowed_stream(device: int, stream: int) -> Any:
+    return cupy_module().cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, stream)))
 
 
 @cache
 def _loaded(kernel: Kernel, signature: tuple[Any, ...], device: int) -> int:
-    cuda = _cupy().cuda
+    cuda = cupy_module().cuda
     major, minor = divmod(int(cuda.Device(device).compute_capability), 10)
     name, cubin = machine_code(kernel, signature, (major, minor))
     return cuda.driver.moduleGetFunction(cuda.driver.moduleLoadData(cubin), name)

@@ -80,7 +80,7 @@ def _plain_entry(body: Callable[..., None]) -> Callable[..., None]:
 
 def _sum_entry(body: Callable[..., None]) -> Callable[..., None]:
     def entry(rows: int, items: int, args: Any) -> None:
-        """`args[0]` is `(copies, rows, size)`. Blocks take turns at the copies, so that fewer adds collide."""
+        """`args[0]` is `(copies, rows, size)`. Blocks take turns at the copies, so fewer adds collide."""
         row, item = _place(items)
         if row < rows:
             copy = np.uint32(cuda.blockIdx.x) & np.uint32(len(args[0]) - 1)
@@ -92,7 +92,7 @@ def _sum_entry(body: Callable[..., None]) -> Callable[..., None]:
 @overload(accumulate, target="cuda", jit_options={"forceinline": True})
 def _accumulate_on_gpu(sums: Any, index: Any, value: Any) -> Callable[..., None]:
     def add_by_runs(sums: Any, index: Any, value: Any) -> None:
-        """Neighbouring threads often add to the same place. Each run of them adds up first, then adds once."""
+        """Neighbouring threads often add to the same place. Each run of them sums first, then adds once."""
         active, lane = cuda.activemask(), np.uint32(cuda.laneid)
         place = np.int32((np.int64(sums.ctypes.data) >> 3) + np.int64(index))
         matches = cuda.ballot_sync(active, cuda.shfl_up_sync(active, place, 1) == place)

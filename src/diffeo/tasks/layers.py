@@ -1,0 +1,216 @@
+"""Warps as layers of a network: functions of parameters and data, with their reverse-mode derivatives.
+
+This is all that the PyTorch and JAX front ends compute. Parameters and data have the same number of batch
+axes, which broadcast against each other, so that `vmap` only has to put one more in front.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from diffeo.data import checks
+from diffeo.data.grid import Grid
+from diffeo.data.interpolation import INTERPOLATIONS, Sampler, fill_value, is_outside, resample
+from diffeo.errors import DerivativeError, InputError
+from diffeo.kernels.devices import Array, kernel_ready, namespace
+from diffeo.spaces.batches import common_batch
+from diffeo.spaces.space import Space
+
+Shape: TypeAlias = Sequence[int]
+# From a cotangent, and whether parameters and data want a gradient, to those two gradients or None.
+Backward: TypeAlias = Callable[[Array, bool, bool], tuple[Array, Array]]
+PICKING = ("nearest", "labels")
+
+
+@dataclass(frozen=True)
+class Layer(ABC):
+    space: Space
+
+    @abstractmethod
+    def _on_rows(self, params: Array, data: Array, record: bool) -> tuple[Array, Backward]:
+        """The layer with one batch axis. A gradient may have a row for each row of the result."""
+
+    def check_differentiable(self) -> None:  # noqa: B027
+        """Raises if the layer has no derivative."""
+
+    def result_shape(self, params: Shape, data: Shape) -> tuple[int, ...]:
+        batch = batch_shape(self.space, params, data)
+        return *batch, *data[len(batch) :]
+
+    def __call__(self, params: Array, data: Array, record: bool = False) -> tuple[Array, Backward]:
+        """The result, and its derivative. `record` says that the derivative will be called."""
+        batch = batch_shape(self.space, params.shape, data.shape)
+        shape = self.result_shape(params.shape, data.shape)
+        if 0 in shape:
+            xp = namespace(params)
+            return xp.empty(shape, data.dtype), lambda *_: (xp.zeros_like(params), xp.zeros_like(data))
+        checks.finite_array(params, "params")
+        result, on_rows = self._on_rows(_rows(params, batch), _rows(data, batch), record)
+        row_shape = result.shape
+
+        def backward(cotangent: Array, for_params: bool, for_data: bool) -> tuple[Array, Array]:
+            self.check_differentiable()
+            d_params, d_data = on_rows(cotangent.reshape(row_shape), for_params, for_data)
+            return (
+                _gathered(d_params, batch, params) if for_params else None,
+                _gathered(d_data, batch, data) if for_data else None,
+            )
+
+        return result.astype(data.dtype, copy=False).reshape(shape), backward
+
+
+@dataclass(frozen=True)
+class PointFlow(Layer):
+    time: float
+    inverse: bool
+
+    def _on_rows(self, params: Array, data: Array, record: bool) -> tuple[Array, Backward]:
+        xp, time = namespace(params), checks.number(self.time, "time")
+        checks.finite_array(data, "points")
+        if len(data) > len(params):
+            params = xp.repeat(params, len(data), axis=0)
+        moved, pullback = self.space.flow(params, data, time=time, inverse=self.inverse, record=record)
+
+        def backward(cotangent: Array, for_params: bool, for_data: bool) -> tuple[Array, Array]:
+            return pullback(kernel_ready(cotangent, data.dtype, xp), params=for_params, points=for_data)[:2]
+
+        return moved, backward
+
+
+@dataclass(frozen=True)
+class ImageWarp(Layer):
+    """image ∘ warp⁻¹, on the image's own grid."""
+
+    grid: Grid
+    time: float
+    inverse: bool
+    interpolation: str
+    outside: str | float
+
+    @cached_property
+    def _sampler(self) -> Sampler:
+        return Sampler(self.grid, self.interpolation)
+
+    def _on_rows(self, params: Array, data: Array, record: bool) -> tuple[Array, Any]:
+        xp, grid, sampler = namespace(params), self.grid, self._sampler
+        dtype, time = np.promote_types(params.dtype, grid.precision), checks.number(self.time, "time")
+        origins, pullback = self.space.flow(
+            kernel_ready(params, dtype, xp), grid, time=time, inverse=not self.inverse, record=record
+        )
+        if self.interpolation in PICKING:
+            return resample(data, grid, origins, self.interpolation, self.outside), None
+        coefficients = sampler.coefficients(kernel_ready(data, dtype, xp))
+        values, fill = sampler.sample(coefficients, origins), fill_value(grid, self.outside)
+        beyond = None if fill is None else is_outside(grid, origins)[:, None]
+
+        def backward(cotangent: Array, for_params: bool, for_data: bool) -> tuple[Array, Array]:
+            seed = kernel_ready(cotangent if beyond is None else xp.where(beyond, 0, cotangent), dtype, xp)
+            d_params = d_data = None
+            if for_params:
+                forces = sampler.points_gradient(coefficients, origins, seed)
+                shared = len(forces) > len(origins)
+                d_params = pullback(forces.sum(axis=0, keepdims=True) if shared else forces).params
+            if for_data:
+                d_data = sampler.coefficients_adjoint(sampler.splat(origins, seed))
+            return d_params, d_data
+
+        if beyond is not None:
+            xp.copyto(values, dtype.type(fill), where=beyond)
+        return values, backward
+
+    def check_differentiable(self) -> None:
+        if self.interpolation in PICKING:
+            raise DerivativeError(
+                f"interpolation={self.interpolation!r} has no derivative. Use 'linear' or 'cubic', "
+                "or keep gradients from its parameters and images."
+            )
+
+
+@dataclass(frozen=True)
+class PriorForm(Layer):
+    """pᵀQq, which is the prior's energy when the data q are the parameters p."""
+
+    def result_shape(self, params: Shape, data: Shape) -> tuple[int, ...]:
+        return batch_shape(self.space, params, data)
+
+    def _on_rows(self, params: Array, data: Array, record: bool) -> tuple[Array, Backward]:
+        pulled = self.space.precision(data)
+
+        def backward(cotangent: Array, for_params: bool, for_data: bool) -> tuple[Array, Array]:
+            weights = cotangent.reshape(-1, *[1] * len(self.space.shape))
+            return weights * pulled, weights * self.space.precision(params)
+
+        return (params * pulled).reshape(-1, self.space.dim).sum(axis=1, dtype=np.float64), backward
+
+
+def batch_shape(space: Space, params: Shape, data: Shape) -> tuple[int, ...]:
+    axes = len(params) - len(space.shape)
+    return tuple(data[axis] if params[axis] == 1 else params[axis] for axis in range(axes))
+
+
+def with_batch_axes(space: Space, params: Any, data: Any, data_axes: int) -> tuple[Any, Any]:
+    """Give each a batch axis if the other has one. `data_axes` counts the data's other axes."""
+    surplus = (params.ndim - len(space.shape)) - (data.ndim - data_axes)
+    return params[None] if surplus < 0 else params, data[None] if surplus > 0 else data
+
+
+def check_space(space: Space) -> Space:
+    if not isinstance(space, Space):
+        raise InputError(f"space is a {type(space).__name__}. Pass a diffeo.CPAB or a diffeo.LDDMM.")
+    return space
+
+
+def check_params(space: Space, params: Shape) -> int | None:
+    """The length of the parameters' batch axis, if they have one."""
+    if tuple(params) == check_space(space).shape:
+        return None
+    if tuple(params[1:]) != space.shape:
+        raise InputError(
+            f"params has shape {tuple(params)}. This space takes {space.shape}, or a batch of those."
+        )
+    return params[0]
+
+
+def check_points(space: Space, params: Shape, points: Shape) -> None:
+    rows = check_params(space, params)
+    if len(points) not in (2, 3) or points[-1] != space.ndim:
+        raise InputError(f"points has shape {tuple(points)}. Pass (n, {space.ndim}), or a batch of those.")
+    _check_batches(rows, points[0] if len(points) == 3 else None)
+
+
+def check_images(space: Space, params: Shape, images: Shape, grid: Grid | None, interpolation: str) -> None:
+    rows = check_params(space, params)
+    checks.one_of(interpolation, INTERPOLATIONS, "interpolation")
+    if len(images) != space.ndim + 2:
+        raise InputError(
+            f"images has shape {tuple(images)}. Pass (N, C, *spatial), with {space.ndim} spatial axes."
+        )
+    if grid is not None and (not isinstance(grid, Grid) or grid.shape != tuple(images[2:])):
+        raise InputError(f"grid is {grid!r}. Pass a diffeo.Grid of the images' shape, {tuple(images[2:])}.")
+    _check_batches(rows, images[0])
+
+
+def _check_batches(params: int | None, data: int | None) -> None:
+    if params is not None and data is not None and params != data and params != 1 and data != 1:
+        common_batch(int(params), int(data))
+
+
+def _rows(array: Array, batch: tuple[int, ...]) -> Array:
+    """`array` with one batch axis, of length 1 if the whole batch shares it."""
+    xp, own, rest = namespace(array), array.shape[: len(batch)], array.shape[len(batch) :]
+    if own != batch and math.prod(own) != 1:
+        array = xp.broadcast_to(array, batch + rest)
+    return kernel_ready(array, array.dtype, xp).reshape(-1, *rest)
+
+
+def _gathered(gradient: Array, batch: tuple[int, ...], array: Array) -> Array:
+    """The gradient for `array`, from that for its rows."""
+    if gradient.size != array.size:
+        shared = tuple(axis for axis, size in enumerate(batch) if array.shape[axis] != size)
+        gradient = gradient.reshape(*batch, -1).sum(axis=shared)
+    return kernel_ready(gradient, array.dtype, namespace(array)).reshape(array.shape)

@@ -1,0 +1,90 @@
+"""Differentiable functions of a space's parameters."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from diffeo.data.grid import Grid
+from diffeo.errors import InputError
+from diffeo.spaces.space import Space
+from diffeo.tasks import layers
+from diffeo.torch.derivatives import run
+from diffeo.torch.operators import as_settings, handle
+
+
+def flow(space: Space, params: Any, points: Any, *, time: float = 1.0, inverse: bool = False) -> Tensor:
+    """`space.exp(params)(points)`, with gradients for both.
+
+    Args:
+        params: `space.shape`, or a batch of those.
+        points: `(n, ndim)` in world coordinates, or a batch of those.
+        time: How long to flow for.
+        inverse: Whether to use the inverse of that warp.
+    """
+    params, points = _tensors(params, points, "points")
+    layers.check_points(space, params.shape, points.shape)
+    dtype = _float_type(params, points)
+    params, points = layers.with_batch_axes(space, params.to(dtype), points.to(dtype), 2)
+    return run("flow", params, points, float(time), as_settings(handle(space), bool(inverse)))
+
+
+def warp_images(
+    space: Space,
+    params: Any,
+    images: Any,
+    grid: Grid | None = None,
+    *,
+    interpolation: str = "linear",
+    outside: str | float = "auto",
+    time: float = 1.0,
+    inverse: bool = False,
+) -> Tensor:
+    """Move images the way `flow` moves points: image ∘ warp⁻¹, with gradients for parameters and images.
+
+    Args:
+        params: `space.shape`, or one of those for each image.
+        images: `(N, C, *spatial)`. A single image is shared by a batch of parameters.
+        grid: Where the samples lie. Default: stretched over `space.bounds`, array axis k along world axis k.
+        interpolation: "linear" or "cubic"; or "nearest" or "labels", which keep the type and have no gradient.
+        outside: As for `Warp.apply`.
+    """
+    params, images = _tensors(params, images, "images")
+    layers.check_images(space, params.shape, images.shape, grid, interpolation)
+    dtype = _float_type(images) if images.is_floating_point() else torch.float32
+    if images.is_floating_point() or interpolation not in layers.PICKING:
+        images = images.to(dtype)
+    params, images = layers.with_batch_axes(space, params.to(dtype), images, space.ndim + 1)
+    settings = as_settings(handle(space), handle(grid), bool(inverse), interpolation, outside)
+    return run("warp_images", params, images, float(time), settings)
+
+
+def energy(space: Space, params: Any) -> Tensor:
+    """`space.energy(params)`, with its gradient: the penalty that keeps a network's warps smooth."""
+    params = torch.as_tensor(params)
+    layers.check_params(space, params.shape)
+    params = params.to(_float_type(params))
+    return run("prior_form", params, params.clone(), 1.0, as_settings(handle(space)))
+
+
+def _tensors(params: Any, data: Any, name: str) -> tuple[Tensor, Tensor]:
+    """Both as tensors. One that is not a tensor yet joins the other on its device."""
+    if not isinstance(data, Tensor):
+        data = torch.tensor(data, device=params.device if isinstance(params, Tensor) else None)
+    if not isinstance(params, Tensor):
+        params = torch.tensor(params, device=data.device)
+    if params.device != data.device:
+        raise InputError(f"params is on {params.device}, but {name} on {data.device}. Move one with .to().")
+    if params.device.type not in ("cpu", "cuda", "meta"):
+        raise InputError(f"params is on {params.device}. diffeo runs on the CPU and on CUDA: use .cpu().")
+    if params.is_complex() or data.is_complex():
+        raise InputError(
+            f"params and {name} must hold real numbers, but hold {params.dtype} and {data.dtype}."
+        )
+    return params, data
+
+
+def _float_type(*tensors: Tensor) -> torch.dtype:
+    """float32 for the half precisions of autocast too, which are too coarse to place a point."""
+    types = [tensor.dtype for tensor in tensors if tensor.is_floating_point()]
+    return torch.float32 if types and torch.float64 not in types else torch.float64

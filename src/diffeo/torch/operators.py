@@ -1,0 +1,143 @@
+"""The custom operators `torch.ops.diffeo.flow`, `warp_images` and `prior_form`, and their `_backward`.
+
+An operator returns its result and a ticket. The ticket stands for the work that the forward pass recorded,
+which lives exactly as long as autograd keeps the ticket. A compiled graph can hold only tensors and plain
+values, so `settings` is text, which names a space or a grid by its `id`.
+"""
+
+import json
+import weakref
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from diffeo.data.grid import Grid
+from diffeo.errors import DiffeoError
+from diffeo.tasks.layers import Backward, ImageWarp, Layer, PointFlow, PriorForm, batch_shape
+from diffeo.torch.arrays import as_array, as_tensor, on_callers_stream
+
+LIBRARY = torch.library.Library("diffeo", "FRAGMENT")
+_OBJECTS: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_RECORDED: dict[tuple[int, int], Backward] = {}
+
+
+def handle(thing: Any) -> int:
+    """The number by which an operator finds `thing`. Calling `id` makes `torch.compile` guard on it."""
+    return 0 if thing is None else _remembered(thing, id(thing))
+
+
+@torch.compiler.assume_constant_result
+def _remembered(thing: Any, number: int) -> int:
+    _OBJECTS[number] = thing
+    return number
+
+
+@torch.compiler.assume_constant_result
+def as_settings(*values: Any) -> str:
+    return json.dumps(values)
+
+
+def look_up(number: int) -> Any:
+    if number not in _OBJECTS:
+        raise DiffeoError("A graph has outlived its space or grid. Keep these until its last backward pass.")
+    return _OBJECTS[number]
+
+
+def define(name: str, schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
+    # Step counts are read on the host, which a CUDA graph cannot replay.
+    LIBRARY.define(name + schema, tags=(torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe))
+    LIBRARY.impl(name, run, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"diffeo::{name}", fake, lib=LIBRARY)
+    return getattr(torch.ops.diffeo, name).default
+
+
+@lru_cache(maxsize=16)
+def _layer(name: str, time: float, settings: str, spatial: tuple[int, ...]) -> Layer:
+    number, *options = json.loads(settings)
+    space = look_up(number)
+    if name == "prior_form":
+        return PriorForm(space)
+    if name == "flow":
+        return PointFlow(space, time, *options)
+    grid = look_up(options[0]) if options[0] else Grid.spanning(space.bounds, spatial[-space.ndim :])
+    return ImageWarp(space, grid, time, *options[1:])
+
+
+def _ticket() -> Tensor:
+    return torch.zeros(1, dtype=torch.uint8, device="cpu")
+
+
+def _run(name: str, params: Tensor, data: Tensor, time: float, settings: str, record: bool) -> Any:
+    with on_callers_stream(params):
+        result, backward = _layer(name, time, settings, data.shape)(as_array(params), as_array(data), record)
+        ticket = _ticket()
+        if record:
+            key = ticket.data_ptr(), params.data_ptr()
+            _RECORDED[key] = backward
+            weakref.finalize(ticket.untyped_storage(), _RECORDED.pop, key, None)
+        return as_tensor(result), ticket
+
+
+def _run_backward(
+    name: str, params: Tensor, data: Tensor, cotangent: Tensor, ticket: Tensor, *rest: Any
+) -> Any:
+    time, settings, for_params, for_data = rest
+    with on_callers_stream(params):
+        backward = _RECORDED.get((ticket.data_ptr(), params.data_ptr()))
+        if backward is None:  # Under vmap, or after a hook has moved the saved tensors.
+            _, backward = _layer(name, time, settings, data.shape)(as_array(params), as_array(data), True)
+        gradients = backward(as_array(cotangent), for_params, for_data)
+        return tuple(params.new_empty(0) if found is None else as_tensor(found) for found in gradients)
+
+
+def _fake(name: str, params: Tensor, data: Tensor, time: float, settings: str, record: bool) -> Any:
+    batch = batch_shape(look_up(json.loads(settings)[0]), params.shape, data.shape)
+    return data.new_empty(batch if name == "prior_form" else (*batch, *data.shape[len(batch) :])), _ticket()
+
+
+def _fake_backward(params: Tensor, data: Tensor, *rest: Any) -> Any:
+    for_params, for_data = rest[-2:]
+    return params.new_empty(params.shape if for_params else 0), params.new_empty(
+        data.shape if for_data else 0
+    )
+
+
+def _mapped(name: str, info: Any, axes: Any, params: Tensor, data: Tensor, *rest: Any) -> Any:
+    time, settings, _ = rest
+    return FORWARD[name](_leading(params, axes[0], 1), _leading(data, axes[1], 1), time, settings, False), (
+        0,
+        None,
+    )
+
+
+def _mapped_backward(name: str, info: Any, axes: Any, *arguments: Any) -> Any:
+    tensors = [_leading(arguments[k], axes[k], info.batch_size) for k in range(3)]
+    gradients = BACKWARD[name](*tensors, _ticket(), *arguments[4:])
+    return gradients, tuple(0 if wanted else None for wanted in arguments[-2:])
+
+
+def _leading(tensor: Tensor, axis: int | None, size: int) -> Tensor:
+    return tensor.expand(size, *tensor.shape) if axis is None else tensor.movedim(axis, 0)
+
+
+FORWARD: dict[str, Any] = {}
+BACKWARD: dict[str, Any] = {}
+for _name in ("flow", "warp_images", "prior_form"):
+    FORWARD[_name] = define(
+        _name,
+        "(Tensor params, Tensor data, float time, str settings, bool record) -> (Tensor, Tensor)",
+        partial(_run, _name),
+        partial(_fake, _name),
+    )
+    BACKWARD[_name] = define(
+        f"{_name}_backward",
+        "(Tensor params, Tensor data, Tensor cotangent, Tensor ticket, float time, str settings, "
+        "bool for_params, bool for_data) -> (Tensor, Tensor)",
+        partial(_run_backward, _name),
+        _fake_backward,
+    )
+    torch.library.register_vmap(FORWARD[_name], partial(_mapped, _name), lib=LIBRARY)
+    torch.library.register_vmap(BACKWARD[_name], partial(_mapped_backward, _name), lib=LIBRARY)
