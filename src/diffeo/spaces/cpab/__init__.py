@@ -1,0 +1,5 @@
+"""CPAB transformations: flows of continuous, piecewise-affine velocity fields."""
+
+from diffeo.spaces.cpab.space import CPAB
+
+__all__ = ["CPAB"]

@@ -1,0 +1,102 @@
+"""Constant matrices that follow their operands to any device, and symmetric systems."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from diffeo.kernels.devices import Array, namespace, on_gpu
+from diffeo.kernels.products import dense_product, sparse_product
+from diffeo.kernels.threads import serial_blas
+
+Operator: TypeAlias = Callable[[Array], Array]  # A linear map, applied to each row of a batch.
+
+_LARGEST_DIRECT = 700
+_RESIDUAL = 1e-13
+
+
+class Constant:
+    """A NumPy array, with a copy for each precision and device that has asked for one."""
+
+    def __init__(self, array: np.ndarray, cast: bool = True) -> None:
+        self.array, self._cast = array, cast and array.dtype.kind == "f"
+        self._copies: dict[Any, Array] = {}
+
+    def like(self, example: Array) -> Array:
+        key = example.dtype, example.device.id if on_gpu(example) else None
+        if (copy := self._copies.get(key)) is None:
+            dtype = example.dtype if self._cast else None
+            copy = self._copies[key] = namespace(example).asarray(self.array, dtype, order="C")
+        return copy
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Constant, (self.array, self._cast)
+
+
+class Matrix:
+    """A dense or a SciPy sparse matrix, as an `Operator`."""
+
+    def __init__(self, entries: Any) -> None:
+        self.entries = entries
+        if isinstance(entries, np.ndarray):
+            parts = [entries]
+        else:
+            rows = entries.tocsr()
+            parts = [rows.data, rows.indices.astype(np.uint32), rows.indptr.astype(np.uint32)]
+        self._parts = [Constant(part, cast=False) for part in parts]
+        self._cost = 1 + parts[0].size / max(entries.shape[0], 1) / 2
+
+    @cached_property
+    def transposed(self) -> "Matrix":
+        return Matrix(self.entries.T)
+
+    def __call__(self, rows: Array) -> Array:
+        found = namespace(rows).empty((len(rows), self.entries.shape[0]), rows.dtype)
+        kernel = dense_product if len(self._parts) == 1 else sparse_product
+        kernel(*found.shape, rows, found, *[part.like(rows) for part in self._parts], cost=self._cost)
+        return found
+
+
+def kronecker(*factors: Any) -> Any:
+    from scipy import sparse
+
+    product = sparse.csr_array(factors[0])
+    for factor in factors[1:]:
+        product = sparse.kron(product, factor, format="csr")
+    return product
+
+
+def stencil(weights: tuple[float, ...], rows: int) -> Any:
+    """The sparse matrix whose row k has `weights` from column k on."""
+    from scipy import sparse
+
+    return sparse.diags_array(
+        weights, offsets=range(len(weights)), shape=(rows, rows + len(weights) - 1), dtype=float
+    )
+
+
+def dense(matrix: Any) -> np.ndarray:
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+
+
+@serial_blas()
+def solve(operator: Operator, sides: np.ndarray, precondition: Operator | None = None) -> np.ndarray:
+    """For each row of `sides`, the shortest solution of a positive semi-definite system."""
+    size = sides.shape[1]
+    if size > _LARGEST_DIRECT:
+        return conjugate_gradients(operator, sides, precondition)
+    strengths, directions = np.linalg.eigh(operator(np.eye(size)))
+    kept = strengths > _RESIDUAL * strengths.max(initial=0)
+    return np.stack([directions[:, kept] @ (side @ directions[:, kept] / strengths[kept]) for side in sides])
+
+
+@serial_blas()
+def conjugate_gradients(operator: Operator, sides: np.ndarray, precondition: Operator | None) -> np.ndarray:
+    from scipy.sparse.linalg import LinearOperator, cg
+
+    def wrapped(function: Operator) -> Any:
+        return LinearOperator((sides.shape[1],) * 2, lambda x: function(x[None])[0], dtype=float)
+
+    system, guess = wrapped(operator), precondition and wrapped(precondition)
+    return np.stack([cg(system, side, rtol=_RESIDUAL, maxiter=3000, M=guess)[0] for side in sides])

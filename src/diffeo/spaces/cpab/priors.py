@@ -1,0 +1,103 @@
+"""Gaussian priors on the parameters, proportional to exp(-pᵀQp). None holds a dense matrix when it is large."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from diffeo.kernels.devices import Array
+from diffeo.kernels.threads import serial_blas
+from diffeo.spaces.cpab.algebra import Matrix, conjugate_gradients, dense, kronecker
+from diffeo.spaces.cpab.bases import Basis
+from diffeo.spaces.cpab.matern import MaternField
+
+_LARGEST_TABULATED = 300  # Up to here, one product with Q is quicker than the calls that apply it in parts.
+_LARGEST_FACTORED = 2500
+
+
+class Prior:
+    """A Markov field on the nodes, in a basis that only leaves some of their components out."""
+
+    def __init__(self, field: MaternField, basis: Basis) -> None:
+        self.field, self.basis = field, basis
+
+    def _stiffness(self, values: Array) -> Array:
+        return self.field.precision(values)
+
+    @cached_property
+    @serial_blas()
+    def _table(self) -> Matrix:
+        columns = self.basis.matrix
+        table = self._stiffness(np.ascontiguousarray(dense(columns.T))) @ columns
+        return Matrix((table + table.T) / 2)
+
+    def precision(self, params: Array) -> Array:
+        if self.basis.dim <= _LARGEST_TABULATED:
+            return self._table(params)
+        return self.basis.expand_adjoint(self._stiffness(self.basis.expand(params)))
+
+    def inverse(self, forces: np.ndarray) -> np.ndarray:
+        """Q⁻¹, which is twice the covariance."""
+        return self.basis.reduce(self.field.inverse(self.basis.expand(self.basis.unmixed(forces))))
+
+    def draw(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        return self.basis.reduce(self.field.draw(n, rng)) / np.sqrt(2)
+
+
+class RestrictedPrior(Prior):
+    """The field, given that it lies in the span of any basis. The parent's inverse is then only near."""
+
+    @cached_property
+    @serial_blas()
+    def _inverse_table(self) -> Matrix:
+        return Matrix(np.linalg.inv(self._table.entries))
+
+    def inverse(self, forces: np.ndarray) -> np.ndarray:
+        if self.basis.dim <= _LARGEST_FACTORED:
+            return self._inverse_table(np.ascontiguousarray(forces))
+        return conjugate_gradients(self.precision, forces, super().inverse)
+
+    def _random_forces(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        """Values whose covariance is `_stiffness`."""
+        return self.field.precision(self.field.draw(n, rng))
+
+    def draw(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        return self.inverse(self.basis.expand_adjoint(self._random_forces(n, rng))) / np.sqrt(2)
+
+
+class AffinePrior(RestrictedPrior):
+    """The paper's first kind: the cells' matrices are Gaussian, and alike in cells that are near.
+
+    The energy is the mean of |A|² + length² |∇A|² about the box's centre, in units of its longest side. So an
+    affine field is perfectly smooth. The Gaussian is conditioned on continuity, which keeps Q sparse.
+    """
+
+    @cached_property
+    def _root(self) -> Any:
+        from scipy import sparse
+
+        tessellation = self.field.lattice.tessellation
+        longest, ndim = tessellation.extent.max(), tessellation.ndim
+        vertices = (tessellation.vertices - tessellation.bounds.mean(axis=1)) / longest
+        corners = vertices[tessellation.simplices]
+        volumes = np.abs(np.linalg.det(corners[:, 1:] - corners[:, :1]))
+        volumes /= volumes.sum()
+        pairs, centres = tessellation.adjacent_cells(), corners.mean(axis=1)
+        gaps = np.linalg.norm(centres[pairs[:, 0]] - centres[pairs[:, 1]], axis=1)
+        weights = np.sqrt(volumes[pairs].mean(axis=1)) * self.field.length / longest / gaps
+        cells = sparse.eye_array(len(volumes), format="csr")
+        steps = sparse.diags_array(weights) @ (cells[pairs[:, 0]] - cells[pairs[:, 1]])
+        # A slope of amplitude / length is as likely as an offset of amplitude.
+        entries = np.outer(np.sqrt(self.field.strength), [*[self.field.length / longest] * ndim, 1])
+        rows = sparse.vstack([sparse.diags_array(np.sqrt(volumes)), steps])
+        return kronecker(rows, sparse.diags_array(entries.ravel())) @ tessellation.affine_maps(vertices)
+
+    @cached_property
+    def _square(self) -> Matrix:
+        return Matrix(self._root.T @ self._root)
+
+    def _stiffness(self, values: Array) -> Array:
+        return self._square(values)
+
+    def _random_forces(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        return np.stack([self._root.T @ rng.standard_normal(self._root.shape[0]) for _ in range(n)])

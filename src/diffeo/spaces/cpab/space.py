@@ -1,0 +1,312 @@
+"""The space of CPAB transformations."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from diffeo import limits
+from diffeo.data import checks
+from diffeo.data.coerce import Data, as_data
+from diffeo.data.grid import Grid
+from diffeo.data.image import Image
+from diffeo.data.shape import Shape
+from diffeo.errors import InputError
+from diffeo.kernels.devices import Array, kernel_ready, namespace, to_host
+from diffeo.kernels.vertex_fields import blend_vertices, spread_to_vertices
+from diffeo.spaces.batches import batch_size, checked_params, checked_points
+from diffeo.spaces.cpab.bases import Basis, Selection, orthonormal
+from diffeo.spaces.cpab.fitting import conditional_mean, least_squares
+from diffeo.spaces.cpab.lattice import Lattice
+from diffeo.spaces.cpab.layout import box_around, cell_counts, tessellate
+from diffeo.spaces.cpab.matern import MaternField
+from diffeo.spaces.cpab.priors import AffinePrior, Prior, RestrictedPrior
+from diffeo.spaces.cpab.tessellation import Scheme, halved
+from diffeo.spaces.cpab.volume import volume_preserving_basis
+from diffeo.spaces.space import Flow, Gradients, Space
+
+_ORDERS = {"bending": 2, "membrane": 1, "affine": 2}
+_LARGEST_KEPT_GRID = 2**20
+
+
+class CPAB(Space, kind="cpab"):
+    """Flows of continuous velocity fields that are affine on each cell of a box, and clamped outside it.
+
+    Args:
+        cells: The number of boxes along each axis. A single number stands for every axis of `bounds`.
+        bounds: One `(low, high)` an axis. Default: the unit box.
+        boundary: "sliding" (points stay in the box), "fixed" (its boundary stands still) or "free".
+        volume_preserving: Keep only fields without divergence.
+        tessellation: "intervals"; "crossed" triangles; "kuhn", "five" or "twenty-four" tetrahedra to a box;
+            or "boxes", in any dimension. "auto" is the best for the dimension and the constraints.
+        tolerance: The largest position error, as a share of the box's size.
+        knots: In place of `cells` and `bounds`, the ends of unequal intervals on a line.
+        basis: "vertex", whose parameters are the free components of the vertices' velocities (or local
+            curls, under volume preservation in 2D); or the paper's dense "orthonormal" one.
+        prior: "bending" or "membrane" penalise second or first derivatives of the velocity. "affine"
+            penalises differences between the cells' matrices.
+        amplitude: The prior's typical velocity, as a share of the box's side.
+        smoothness: The distance over which the prior's velocities are alike, as a share of the longest side.
+        integrator: "trace" holds the tolerance. "midpoint" is the few rough steps of `draft()`.
+    """
+
+    def __init__(
+        self,
+        cells: int | Sequence[int] = (4, 4),
+        bounds: ArrayLike | None = None,
+        boundary: str = "sliding",
+        volume_preserving: bool = False,
+        tessellation: str = "auto",
+        tolerance: float = 5e-5,
+        *,
+        knots: ArrayLike | None = None,
+        basis: str = "vertex",
+        prior: str = "bending",
+        amplitude: float = 0.1,
+        smoothness: float = 0.2,
+        integrator: str = "trace",
+    ) -> None:
+        if not isinstance(volume_preserving, bool | np.bool_):
+            raise InputError(f"volume_preserving must be True or False, but is {volume_preserving!r}.")
+        self.boundary = checks.one_of(boundary, ("sliding", "fixed", "free"), "boundary")
+        self.volume_preserving, self.tolerance = (
+            bool(volume_preserving),
+            checks.positive(tolerance, "tolerance"),
+        )
+        self.basis = checks.one_of(basis, ("vertex", "orthonormal"), "basis")
+        self.prior = checks.one_of(prior, _ORDERS, "prior")
+        self.amplitude, self.smoothness = (
+            checks.positive(amplitude, "amplitude"),
+            checks.positive(smoothness, "smoothness"),
+        )
+        self.integrator = checks.one_of(integrator, ("trace", "midpoint"), "integrator")
+        self.tessellation = mesh = tessellate(cells, bounds, knots, tessellation, self.volume_preserving)
+        self.ndim, self.cells, self.bounds, self._uneven = (
+            mesh.ndim,
+            mesh.cells,
+            mesh.bounds,
+            knots is not None,
+        )
+        self.scale = float(np.exp(np.log(mesh.sides).mean()))
+        self._scheme = Scheme(self.tolerance, boundary != "free", integrator == "midpoint")
+        self._basis = self._make_basis()
+        self.shape = (self._basis.dim,)
+
+    def _make_basis(self) -> Basis:
+        mesh = self.tessellation
+        basis = (
+            volume_preserving_basis(mesh, self.boundary)
+            if self.volume_preserving
+            else Selection(mesh.free(self.boundary))
+        )
+        if basis.dim == 0:
+            raise InputError(
+                f"No field on {mesh.cells} cells ({mesh.name}) has a {self.boundary} boundary"
+                f"{' and preserves volume' * self.volume_preserving}: the constraints leave no dimensions. "
+                "Use more cells, another tessellation or a freer boundary."
+            )
+        return orthonormal(basis, mesh) if self.basis == "orthonormal" else basis
+
+    @classmethod
+    def covering(cls, data: Any, cells: int | Sequence[int] = 8, **options: Any) -> Self:
+        """The space over an image, a shape or a list of those, with `cells` boxes along each axis."""
+        several = isinstance(data, tuple | list) and all(
+            isinstance(item, Image | Shape | np.ndarray) for item in data
+        )
+        bounds = box_around([as_data(item, "data") for item in (data if several else [data])])
+        return cls(cell_counts(cells, len(bounds)), bounds, **options)
+
+    @classmethod
+    def for_data(cls, data: Sequence[Data], scale: float) -> Self:
+        """Signals keep their ends. Everything else gets a free boundary around square cells."""
+        bounds, images = box_around(data), any(isinstance(item, Image) for item in data)
+        counts = np.diff(bounds)[:, 0] / scale
+        limits.CELLS.check(counts.prod(), f"A scale of {scale:g}", "Use a larger one.")
+        if images and len(bounds) == 1:
+            return cls(max(round(counts[0]), 2), bounds)
+        counts = np.maximum(np.ceil(counts - 1e-3), 1)
+        bounds = bounds.mean(axis=1, keepdims=True) + np.outer(counts * scale, [-0.5, 0.5])
+        return cls(counts.astype(int), bounds, "free", prior="membrane" if images else "bending")
+
+    def state(self) -> dict[str, Any]:
+        keys = (
+            "boundary",
+            "volume_preserving",
+            "tolerance",
+            "basis",
+            "prior",
+            "amplitude",
+            "smoothness",
+            "integrator",
+        )
+        layout = (
+            {"knots": self.tessellation.knots[0]}
+            if self._uneven
+            else {"cells": self.cells, "bounds": self.bounds}
+        )
+        return layout | {"tessellation": self.tessellation.name} | {key: getattr(self, key) for key in keys}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.from_state, (self.state(),)
+
+    def __repr__(self) -> str:
+        volume = ", volume_preserving=True" * self.volume_preserving
+        return f"CPAB(cells={self.cells}, boundary={self.boundary!r}{volume}, tessellation={self.tessellation.name!r})"
+
+    @cached_property
+    def _draft(self) -> Self:
+        draft = object.__new__(type(self))
+        draft.__dict__.update(self.__dict__, integrator="midpoint", _scheme=self._scheme._replace(draft=True))
+        return draft
+
+    def draft(self) -> Self:
+        return self if self.integrator == "midpoint" or self.ndim == 1 else self._draft
+
+    def refine(self, params: ArrayLike) -> tuple[Self, Array]:
+        given = checked_params(params, self.shape)
+        layout = (
+            {"knots": halved(self.tessellation.knots[0])}
+            if self._uneven
+            else {"cells": [2 * n for n in self.cells]}
+        )
+        finer = self.replace(**layout)
+        values = self.tessellation.refined(self._host_values(given), finer.tessellation)
+        return finer, _as_given(finer._basis.reduce(np.ascontiguousarray(values)), given, given.ndim > 1)
+
+    def steps(self, params: Array, time: float = 1.0) -> np.ndarray:
+        return self.tessellation.steps(self._basis.expand(params), time, self._scheme)
+
+    def flow(
+        self,
+        params: Array,
+        points: Array | Grid,
+        *,
+        time: float = 1.0,
+        inverse: bool = False,
+        steps: np.ndarray | None = None,
+        record: bool = False,
+    ) -> Flow:
+        if isinstance(points, Grid):
+            samples = _kept_samples if points.size <= _LARGEST_KEPT_GRID else _samples
+            points = samples(points, params.dtype, namespace(params))
+        values, duration = self._basis.expand(params), float(-time if inverse else time)
+        moved, back = self.tessellation.integrate(values, points, duration, steps, self._scheme, record)
+
+        def pullback(
+            cotangent: Array, *, params: bool = True, points: bool = False, geometry: bool = False
+        ) -> Gradients:
+            d_values, d_points = back(cotangent, params)
+            return Gradients(self._basis.expand_adjoint(d_values) if params else None, d_points)
+
+        return Flow(moved, pullback)
+
+    def field(self, params: Array, points: Array) -> Array:
+        values = self._basis.expand(params).reshape(len(params), -1, self.ndim)
+        found = namespace(params).empty((len(params), *points.shape[1:]), params.dtype)
+        blend_vertices(*found.shape[:2], values, *self.tessellation.weights(points), found)
+        return found
+
+    def field_adjoint(self, forces: Array, points: Array) -> Array:
+        size, weights = self.tessellation.size * self.ndim, self.tessellation.weights(points)
+        return self._basis.expand_adjoint(
+            spread_to_vertices.sum(*forces.shape[:2], size, forces.dtype, forces, *weights)
+        )
+
+    @cached_property
+    def _lattice(self) -> Lattice:
+        return Lattice(self.tessellation)
+
+    @cached_property
+    def _prior(self) -> Prior:
+        free = self.tessellation.free(self.boundary)
+        field = MaternField(self._lattice, free, self.amplitude, self.smoothness, _ORDERS[self.prior])
+        if self.prior == "affine":
+            return AffinePrior(field, self._basis)
+        return (RestrictedPrior if self.volume_preserving else Prior)(field, self._basis)
+
+    def precision(self, params: Array) -> Array:
+        return self._prior.precision(params)
+
+    def draw(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        return self._prior.draw(n, rng)
+
+    def metric(self, params: Array) -> Array:
+        """The mean over the box of the product of two velocities, by the trapezoid rule."""
+        return self._basis.expand_adjoint(self._basis.expand(params) * self._lattice.volumes.like(params))
+
+    def preconditioner(self) -> Callable[[Array], Array]:
+        basis, smoothed = self._basis, self._lattice.smoothed
+        return lambda gradient: basis.reduce(smoothed(basis.expand(basis.unmixed(gradient))))
+
+    def project(self, points: ArrayLike, velocities: ArrayLike) -> Array:
+        return self._fit(points, velocities, lambda design, rows: least_squares(self._basis, design, rows))
+
+    def condition(self, points: ArrayLike, velocities: ArrayLike, noise_variance: float = 0.0) -> Array:
+        if checks.number(noise_variance, "noise_variance") < 0:
+            raise InputError(f"noise_variance must not be negative, but is {noise_variance}.")
+        return self._fit(
+            points,
+            velocities,
+            lambda design, rows: conditional_mean(self._prior, design, rows, noise_variance),
+        )
+
+    def _fit(self, points: ArrayLike, velocities: ArrayLike, method: Callable[..., np.ndarray]) -> Array:
+        where, given = checked_points(points, self.ndim), checked_points(velocities, self.ndim, "velocities")
+        if where.shape[-2] != given.shape[-2]:
+            raise InputError(f"There are {given.shape[-2]} velocities for {where.shape[-2]} points.")
+        batch, design = batch_size((where, 2), (given, 2)), self.tessellation.sampling
+        rows = (
+            np.broadcast_to(to_host(given), (batch or 1, *given.shape[-2:]))
+            .reshape(batch or 1, -1)
+            .astype(float)
+        )
+        if where.ndim == 2:
+            params = method(design(to_host(where)), rows)
+        else:
+            params = np.concatenate(
+                [method(design(own), row[None]) for own, row in zip(to_host(where), rows, strict=True)]
+            )
+        return _as_given(params, given, batch is not None)
+
+    def vertex_velocities(self, params: ArrayLike) -> Array:
+        """The field at `tessellation.vertices`. `project` on those vertices is the way back."""
+        given = checked_params(params, self.shape)
+        return self.velocity(given, self.tessellation.vertices).astype(checks.float_type(given))
+
+    def matrices(self, params: ArrayLike) -> Array:
+        """`(cells, ndim, ndim + 1)`: [A b] for each of `tessellation.simplices`, where the field is A x + b."""
+        given = checked_params(params, self.shape)
+        flat = self._host_values(given) @ self.tessellation.affine_maps().T
+        return _as_given(flat.reshape(len(flat), -1, self.ndim, self.ndim + 1), given, given.ndim > 1)
+
+    def from_matrices(self, matrices: ArrayLike) -> Array:
+        """The parameters whose `matrices` are nearest to any, continuous or not."""
+        given, shape = (
+            checks.finite_array(matrices, "matrices"),
+            (len(self.tessellation.simplices), self.ndim, self.ndim + 1),
+        )
+        if given.shape[-3:] != shape or given.ndim > 4 or given.size == 0:
+            raise InputError(
+                f"matrices has shape {given.shape}. This space takes {shape}, or a batch of those."
+            )
+        rows = to_host(given).reshape(-1, np.prod(shape)).astype(float)
+        return _as_given(
+            least_squares(self._basis, self.tessellation.affine_maps(), rows), given, given.ndim > 3
+        )
+
+    def _host_values(self, params: Array) -> np.ndarray:
+        return self._basis.expand(kernel_ready(to_host(params), np.float64).reshape(-1, self.dim))
+
+
+def _as_given(rows: np.ndarray, given: Array, batched: bool) -> Array:
+    """A result from the host, in the precision and on the device of the argument it came from."""
+    return kernel_ready(rows if batched else rows[0], checks.float_type(given), namespace(given))
+
+
+def _samples(grid: Grid, dtype: np.dtype, xp: Any) -> Array:
+    return grid.points(dtype, xp)[None]
+
+
+_kept_samples = lru_cache(maxsize=4)(_samples)  # Optimisers flow the same grid again and again.

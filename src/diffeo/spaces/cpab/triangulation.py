@@ -1,0 +1,187 @@
+"""Triangles in the plane and tetrahedra in space."""
+
+import math
+from functools import cached_property, lru_cache
+from itertools import permutations, product
+from typing import Any, Self
+
+import numpy as np
+
+from diffeo import limits
+from diffeo.kernels import midpoint, simplices, tracing
+from diffeo.kernels.devices import Array, kernel_ready, namespace, to_host
+from diffeo.kernels.vertex_fields import blend_vertices, find_simplices, squared_rates
+from diffeo.spaces.cpab.algebra import Constant, kronecker, stencil
+from diffeo.spaces.cpab.tessellation import Back, Scheme, Tessellation, lattice_points, midpoints, step_counts
+
+_KINDS = {
+    "crossed": simplices.CROSSED,
+    "kuhn": simplices.KUHN,
+    "five": simplices.FIVE,
+    "twenty-four": simplices.TWENTY_FOUR,
+}
+# For each further lattice of vertices, the axes along which it lies midway between the knots.
+_CENTRES = {"crossed": [(0, 1)], "twenty-four": [(0, 1, 2), (1, 2), (0, 2), (0, 1)]}
+_RATE_PER_SLICE = 4.0  # Bounds the logarithm of the stretch, which the way back amplifies errors by.
+_RATE_PER_DRAFT_STEP = 1.5
+
+
+class Triangulation(Tessellation):
+    """Each of a lattice of equal boxes, cut in the same way."""
+
+    def __init__(self, name: str, knots: tuple[np.ndarray, ...]) -> None:
+        super().__init__(name, knots)
+        self._kinds = (_KINDS[name],) * self.ndim
+        self._lattices = [
+            [midpoints(axis) if k in midway else axis for k, axis in enumerate(knots)]
+            for midway in [(), *_CENTRES.get(name, [])]
+        ]
+        self._size = sum(math.prod(map(len, axes)) for axes in self._lattices)
+        limits.VERTICES.check(self._size, f"A tessellation of {self.cells} cells", "Use fewer cells.")
+        self._frames: dict[Any, Constant] = {}
+
+    @property
+    def size(self) -> int:
+        return self._size
+
+    @cached_property
+    def vertices(self) -> np.ndarray:
+        return np.concatenate([lattice_points(axes) for axes in self._lattices])
+
+    @cached_property
+    def simplices(self) -> np.ndarray:
+        boxes = lattice_points([np.arange(n) for n in self.cells])[:, None]
+        mirrored = np.where(boxes % 2, -1, 1) * _probes(self.name)
+        points = self.bounds[:, 0] + (boxes + 0.5 + mirrored) * self.sides
+        return self.weights(points.reshape(1, -1, self.ndim))[0][0].astype(np.int64)
+
+    def weights(self, points: Array) -> tuple[Array, Array]:
+        xp, shape = namespace(points), (*points.shape[:2], self.ndim + 1)
+        nodes, weights = xp.empty(shape, np.int32), xp.empty(shape, points.dtype)
+        find_simplices(*shape[:2], points, nodes, weights, self._frame(points), self._kinds)
+        return nodes, weights
+
+    def refined(self, values: Array, finer: Self) -> np.ndarray:
+        found = np.empty((len(values), finer.size, self.ndim))
+        fields = values.reshape(len(values), -1, self.ndim)
+        blend_vertices(*found.shape[:2], fields, *self.weights(finer.vertices[None]), found)
+        return found.reshape(len(values), -1)
+
+    def parents(self) -> Any:
+        from scipy import sparse
+
+        blocks = [
+            kronecker(
+                *(
+                    stencil((0.5, 0.5), n) if k in midway else sparse.eye_array(n + 1)
+                    for k, n in enumerate(self.cells)
+                )
+            )
+            for midway in _CENTRES.get(self.name, [])
+        ]
+        return sparse.vstack(blocks, format="csr") if blocks else None
+
+    def steps(self, values: Array, time: float, scheme: Scheme) -> np.ndarray:
+        rates = namespace(values).empty((len(values), self._size), values.dtype)
+        squared_rates(
+            *rates.shape,
+            values,
+            self._neighbours.like(values),
+            rates,
+            self._frame(values),
+            self._kinds,
+            cost=3,
+        )
+        rate = np.sqrt(to_host(rates.max(axis=1)), dtype=float)
+        if scheme.draft:
+            return np.maximum(step_counts(rate * (abs(time) / _RATE_PER_DRAFT_STEP)), 2)
+        return step_counts(rate * (abs(time) / _RATE_PER_SLICE))
+
+    def integrate(
+        self,
+        values: Array,
+        points: Array,
+        time: float,
+        steps: np.ndarray | None,
+        scheme: Scheme,
+        record: bool,
+    ) -> tuple[Array, Back]:
+        xp, dtype, rows, count = namespace(values), values.dtype, len(values), points.shape[1]
+        steps = self.steps(values, time, scheme) if steps is None else steps
+        settings = (
+            kernel_ready(steps, np.int64, xp),
+            dtype.type(time),
+            self._frame(values, scheme),
+            self._kinds,
+        )
+        forward, backward = (
+            (midpoint.step, midpoint.step_back) if scheme.draft else (tracing.trace, tracing.trace_back)
+        )
+
+        def run(length: int) -> tuple[Array, Array]:
+            shape = (rows, 2 * length, self.ndim, count) if scheme.draft else (rows, length, count, self.ndim)
+            limits.TRAIL.check(math.prod(shape), "The gradient of this flow", "Pass fewer points at a time.")
+            moved, trail = xp.empty((rows, count, self.ndim), dtype), xp.empty(shape, dtype)
+            forward(rows, count, values, points, moved, trail, *settings, cost=30)
+            return moved, trail
+
+        moved, kept = run(int(steps.max()) if record else 0)
+
+        def back(cotangent: Array, wanted: bool) -> tuple[Array, Array]:
+            trail, d_points = kept if record else run(int(steps.max()))[1], xp.empty_like(moved)
+            path = values, cotangent, d_points, trail, *settings
+            return backward.sum(
+                rows, count, values.shape[1] if wanted else 0, dtype, *path, cost=60
+            ), d_points
+
+        return moved, back
+
+    @cached_property
+    def _neighbours(self) -> Constant:
+        """For each vertex, `ndim` corners nearby: the next along each axis, or some of those around a centre."""
+        lattices = []
+        strides = np.cumprod([1, *self.lattice[:0:-1]], dtype=np.int32)[::-1]
+        for axes in self._lattices:
+            indices = np.ix_(*(np.arange(len(axis), dtype=np.int32) for axis in axes))
+            own = sum(index * stride for index, stride in zip(indices, strides, strict=True))
+            shifts = [
+                np.where(index < n, stride, -stride)
+                for index, n, stride in zip(indices, self.cells, strides, strict=True)
+            ]
+            lattices.append(np.stack([own + shift for shift in shifts], axis=-1).reshape(-1, self.ndim))
+        return Constant(np.concatenate(lattices).astype(np.uint32))
+
+    def _frame(self, example: Array, scheme: Scheme | None = None) -> Array:
+        """The box and the scheme as the kernels read them."""
+        if (frame := self._frames.get((example.dtype, scheme))) is None:
+            vectors = np.ones((5, 3))
+            vectors[:, : self.ndim] = *self.bounds.T, self.cells, self.sides, 1 / self.sides
+            scalars = (
+                [scheme.closed, *_accuracy(scheme.tolerance, example.dtype, max(self.cells))]
+                if scheme
+                else []
+            )
+            frame = self._frames[example.dtype, scheme] = Constant(np.concatenate([vectors.ravel(), scalars]))
+        return frame.like(example)
+
+
+def _accuracy(tolerance: float, dtype: np.dtype, cells: int) -> list[float]:
+    """The margin, and the reach for fields of 1, 2, ... slices, whose stretch amplifies errors ever more.
+
+    A segment's error is at most reach⁷/8! of its length. Nothing is gained by going far below rounding.
+    """
+    rounding = float(np.finfo(dtype).eps)
+    margin = max(4 * rounding * max(cells, 32), min(tolerance / 10, rounding**0.5))
+    errors = np.maximum(tolerance / 4 / 20.0 ** np.arange(6), rounding)
+    return [margin, *np.minimum(errors * math.factorial(8), 1) ** (1 / 7)]
+
+
+@lru_cache
+def _probes(name: str) -> np.ndarray:
+    """A point inside each simplex of an even box, from its centre, in shares of its sides."""
+    if name == "five":
+        return 0.4 * np.array([(0, 0, 0), (1, -1, -1), (-1, 1, -1), (-1, -1, 1), (1, 1, 1)])
+    if name == "kuhn":
+        return np.array(list(permutations([-0.25, 0, 0.25])))
+    sizes = [(0.4, -0.4), (0.0,)] if name == "crossed" else [(0.4, -0.4), (0.2, -0.2), (0.0,)]
+    return np.array([order for signed in product(*sizes) for order in permutations(signed)])
