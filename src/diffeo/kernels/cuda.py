@@ -46,10 +46,10 @@ def launch_sums(
 ) -> Array:
     """`(rows, size)` sums. Atomic adds land in any order, which float64 mostly hides from float32 results."""
     cupy = cupy_module()
-    copies = 1 << min(_MOST_COPIES, max(1, items // (_ITEMS_PER_SUM * size))).bit_length() - 1
+    copies = 1 << min(_MOST_COPIES, max(1, items // (_ITEMS_PER_SUM * size + 1))).bit_length() - 1
     partial, sums = cupy.zeros((copies, rows, size), np.float64), cupy.empty((rows, size), dtype)
     launch(kernel, rows, items, (partial, *args))
-    launch(add_copies, rows, size, (sums, partial))
+    add_copies(rows, size, sums, partial)
     return sums
 
 

@@ -97,7 +97,7 @@ class SumKernel(Kernel):
 
     def sum(self, rows: int, items: int, size: int, dtype: Any, *args: Any, cost: float = 10.0) -> Array:
         """Run on the device of the first argument, and return the `(rows, size)` sums."""
-        if rows * items * size == 0:
+        if rows == 0 or items == 0:
             return namespace(args[0]).zeros((rows, size), dtype)
         if not isinstance(args[0], np.ndarray):
             from diffeo.kernels.cuda import launch_sums
