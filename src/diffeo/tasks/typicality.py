@@ -2,24 +2,29 @@
 
 import numpy as np
 
+from diffeo.kernels.threads import serial_blas
 from diffeo.tasks.pca import Modes, in_metric
 
 
+@serial_blas()
 def typicality(modes: Modes, params: np.ndarray) -> np.ndarray:
-    """A conformal p-value for each of `params`: about uniform for members of the population, else small.
-
-    Distances are Mahalanobis, with the mean variance added in every direction, since a few subjects cannot
-    span them all. Each member's own distance is measured as if it had been left out.
-    """
-    n = len(modes.scores)
-    scatter = (n - 1) * modes.variances
-    ridge = modes.variances.mean() * (n - 1) if len(scatter) else 1.0
-    leverage = (modes.scores**2 / (scatter + ridge)).sum(axis=1) * n / (n - 1)
-    members = leverage / (1 - leverage) * n / (n - 1)
-
+    """A conformal p-value for each of `params`: uniform for members of the population, and else small."""
     offsets = (params - modes.mean).reshape(-1, modes.space.dim)
     scores = modes.transform(params).reshape(len(offsets), -1)
     unspanned = (in_metric(modes.space, offsets) * offsets).sum(axis=1) - (scores**2).sum(axis=1)
-    distances = (scores**2 / (scatter + ridge)).sum(axis=1) + np.maximum(unspanned, 0) / ridge
-    shares = (1 + (members >= distances[:, None]).sum(axis=1)) / (n + 1)
+    newcomers = np.column_stack([scores, np.sqrt(unspanned.clip(0))])
+    members = np.pad(modes.scores, ((0, 0), (0, 1)))
+    shares = np.array([_share_as_far(np.vstack([newcomer, members])) for newcomer in newcomers])
     return shares[0] if params.shape == modes.space.shape else shares
+
+
+def _share_as_far(points: np.ndarray) -> float:
+    """The share of `points` at least as far from their mean as the first, by Mahalanobis distance.
+
+    The mean variance is added in every direction, since a few subjects cannot span them all.
+    """
+    centred = points - points.mean(axis=0)
+    scatter = centred.T @ centred
+    ridge = np.trace(scatter) / len(scatter) or 1.0
+    distances = (centred * np.linalg.solve(scatter + ridge * np.eye(len(scatter)), centred.T).T).sum(axis=1)
+    return float(np.mean(distances >= distances[0]))

@@ -45,7 +45,7 @@ class _Threads:
 
 
 class _Cluster:
-    """Dask recomputes a task's result when its worker dies, but loses what was scattered. So all are tasks."""
+    """Everything is a task, since Dask recomputes those when a worker dies but loses scattered data."""
 
     def __init__(self, client: Any) -> None:
         self._client = client

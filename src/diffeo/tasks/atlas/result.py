@@ -102,7 +102,7 @@ class Atlas(Storable, kind="atlas"):
 
     @cached_property
     def warps(self) -> tuple[Warp, ...]:
-        """From the template to each subject: `pose @ space.exp(params)`, without the pose if align is none."""
+        """From the template to each subject: `pose @ space.exp(params)`, with no pose if none was fitted."""
         warps = [self.space.exp(params) for params in self.params]
         posed = (
             warps
@@ -155,7 +155,7 @@ class Atlas(Storable, kind="atlas"):
         return self.decode(self.modes.sample(n, rng))
 
     def typicality(self, subjects: Any) -> np.ndarray:
-        """For each new subject, the share of the atlas's own whose warps are at least as far from the mean."""
+        """For each new subject, the share of subjects whose warps are at least as far from the mean."""
         return typicality(self.modes, self.encode(subjects))
 
     @property

@@ -84,7 +84,7 @@ def survey(given: Any, mask: Any, workers: Workers, grid: Grid | None = None) ->
             f"There are {len(masks)} masks for {len(sources)} subjects. Give one, or one for each."
         )
     entries = [
-        (source, _absolute(m), index) for index, (source, m) in enumerate(zip(sources, masks, strict=True))
+        (source, absolute(m), index) for index, (source, m) in enumerate(zip(sources, masks, strict=True))
     ]
     # Subjects in memory are checked where they are.
     files = [entry for entry in entries if isinstance(entry[0], Path)]
@@ -110,7 +110,7 @@ def sources_of(given: Any) -> list[Any]:
             f"subjects must be a list of images, shapes or paths, or a folder, but is {given!r}."
         )
     sources: list[Any] = []
-    for source in map(_absolute, given):
+    for source in map(absolute, given):
         if not isinstance(source, Path):
             sources.append(source)
         elif source.is_dir():
@@ -129,7 +129,8 @@ def _is_one_of_many(given: Any) -> bool:
     return isinstance(given, Sequence) and len(given) > 1
 
 
-def _absolute(value: Any) -> Any:
+def absolute(value: Any) -> Any:
+    """A path that means the same on a worker, or else `value` itself."""
     return Path(value).absolute() if isinstance(value, str | os.PathLike) else value
 
 
@@ -167,8 +168,9 @@ def _inspect(source: Any, mask: Any, index: int, grid: Grid | None) -> Subject:
         if not np.ptp(data.bounds, axis=1).any():
             raise InputError(f"{label} has all its points in one place.")
         return Subject(*facts, len(data.points), int((~data.present).sum()))
-    intensities = intensity_range(data if mask is None else _masked(data, mask), label)
-    extremes = float(np.nanmin(data.array)), float(np.nanmax(data.array))
+    counted = data if mask is None else _masked(data, mask)
+    intensities = intensity_range(counted, label)
+    extremes = float(np.nanmin(counted.array)), float(np.nanmax(counted.array))
     missing = int(np.isnan(data.array).sum())
     return Subject(*facts, data.grid.size, missing, data.n_channels, intensities, extremes, mask)
 

@@ -67,7 +67,7 @@ def thin(
                 problem.strengths(solver.x) > 0,
             )
         else:
-            # The penalty only chooses. The last iteration may have dropped too many, so the one before breaks ties.
+            # The last iteration may have dropped too many groups, so the one before it breaks ties.
             order = np.lexsort([problem.strengths(x) for x in (objective.start, solver.previous, solver.x)])
             fitted, kept = (
                 objective.model(solver.previous, state["history"], False),
