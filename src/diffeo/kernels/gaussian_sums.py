@@ -16,7 +16,7 @@ from diffeo.kernels.vectors import Vector, add_scaled, dot, like, scale, subtrac
 def field_at(
     x: Vector, covector: Vector, sources: Array, vectors: Array, boxes: Array, where: Any, ndim: int
 ) -> tuple[Vector, Vector]:
-    """v(x) = Σ K(x, source) vector, and the gradient of covector · v. A result that is not used costs nothing.
+    """v(x) = Σ K(x, source) vector, and the gradient of covector · v. An unused result costs nothing.
 
     `where` is the row, the state of the sources, and the state and first component of the vectors.
     """
@@ -35,6 +35,14 @@ def field_at(
     return velocity, scale(like(zero, -2), moment)
 
 
+@portable
+def directly(
+    x: Vector, covector: Vector, states: Array, boxes: Array, row: int, state: int, axes: Any
+) -> tuple[Vector, Vector]:
+    """`field_at` for one state of control points and momenta."""
+    return field_at(x, covector, states, states, boxes, (row, state, state, len(axes)), len(axes))
+
+
 @in_lanes
 @Kernel
 def sum_field(
@@ -43,6 +51,6 @@ def sum_field(
     """Replace each target's position and covector by the two results of `field_at`."""
     ndim = len(axes)
     x, covector = load_items(targets, row, 0, 0, item, ndim), load_items(targets, row, 0, ndim, item, ndim)
-    velocity, gradient = field_at(x, covector, sources, sources, boxes, (row, 0, 0, ndim), ndim)
+    velocity, gradient = directly(x, covector, sources, boxes, row, 0, axes)
     store_items(targets, row, 0, 0, item, velocity, ndim)
     store_items(targets, row, 0, ndim, item, gradient, ndim)

@@ -2,77 +2,85 @@
 
     dc/dt = v(c),   dα/dt = -∇(α · v)(c),   where v(x) = Σ exp(-|x - c|²) α.
 
+`sources` and `guide` describe v: states and their boxes for direct sums, or lattices and their guide.
 An evaluation needs the whole of the state before it, so one launch may do several only if a row is one piece.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from diffeo.kernels.compiler import portable
 from diffeo.kernels.devices import Array
 from diffeo.kernels.exponential import exp_minus
-from diffeo.kernels.gaussian_sums import field_at
+from diffeo.kernels.gaussian_sums import directly
+from diffeo.kernels.lanes import in_lanes, read
 from diffeo.kernels.launch import Kernel
+from diffeo.kernels.mesh import PLAIN, LatticeKernel, derivative_on_mesh, on_mesh, spread
 from diffeo.kernels.runge_kutta import advance, rate_weight, retreat, stage_by_stage
 from diffeo.kernels.states import load_items
 from diffeo.kernels.tiles import next_run
-from diffeo.kernels.vectors import Vector, add_scaled, dot, like, scale, subtract
+from diffeo.kernels.vectors import Vector, add, add_scaled, dot, like, scale, subtract
 
 
-@stage_by_stage
-@Kernel
-def shoot(
-    row: int,
-    item: Any,
-    states: Array,
-    first: int,
-    last: int,
-    boxes: Array,
-    steps: Array,
-    time: Any,
-    axes: Any,
-) -> None:
-    ndim = len(axes)
-    for state in range(first, min(last, 4 * steps[row])):
-        x, momentum = (
-            load_items(states, row, state, 0, item, ndim),
-            load_items(states, row, state, ndim, item, ndim),
-        )
-        velocity, gradient = field_at(x, momentum, states, states, boxes, (row, state, state, ndim), ndim)
-        weight = rate_weight(state, time, steps[row])
-        advance(states, row, state, 0, item, scale(weight, velocity), ndim)
-        advance(states, row, state, ndim, item, scale(-weight, gradient), ndim)
+def _shooting(evaluate: Callable[..., Any]) -> Kernel:
+    def shoot(
+        row: int,
+        item: Any,
+        states: Array,
+        first: int,
+        last: int,
+        sources: Array,
+        guide: Any,
+        steps: Array,
+        time: Any,
+        axes: Any,
+    ) -> None:
+        ndim = len(axes)
+        for state in range(first, min(last, 4 * steps[row])):
+            x = load_items(states, row, state, 0, item, ndim)
+            momentum = load_items(states, row, state, ndim, item, ndim)
+            velocity, gradient = evaluate(x, momentum, sources, guide, row, state, axes)
+            weight = rate_weight(state, time, steps[row])
+            advance(states, row, state, 0, item, scale(weight, velocity), ndim)
+            advance(states, row, state, ndim, item, scale(-weight, gradient), ndim)
+
+    return stage_by_stage(shoot, evaluate)
 
 
-@stage_by_stage
-@Kernel
-def shoot_adjoint(
-    row: int,
-    item: Any,
-    cotangents: Array,
-    first: int,
-    last: int,
-    states: Array,
-    boxes: Array,
-    steps: Array,
-    time: Any,
-    axes: Any,
-) -> None:
-    """Complete `cotangents`, which start as each state's direct effect. Evaluations count from the end."""
-    ndim = len(axes)
-    for evaluation in range(first, min(last, 4 * steps[row])):
-        state = 4 * steps[row] - 1 - evaluation
-        on_position, on_momentum = _rates_adjoint(states, cotangents, boxes, row, state, item, ndim)
-        weight = rate_weight(state, time, steps[row])
-        for component, pull in ((0, on_position), (ndim, on_momentum)):
-            direct = load_items(cotangents, row, state, component, item, ndim)
-            retreat(cotangents, row, state, component, item, add_scaled(direct, weight, pull), ndim)
+def _shooting_adjoint(rates_adjoint: Callable[..., Any]) -> Kernel:
+    def shoot_adjoint(
+        row: int,
+        item: Any,
+        cotangents: Array,
+        first: int,
+        last: int,
+        states: Array,
+        sources: Any,
+        guide: Any,
+        steps: Array,
+        time: Any,
+        axes: Any,
+    ) -> None:
+        """Complete `cotangents`, which start as each state's direct effect. Evaluations count from the end."""
+        ndim = len(axes)
+        for evaluation in range(first, min(last, 4 * steps[row])):
+            state = 4 * steps[row] - 1 - evaluation
+            pulls = rates_adjoint(states, cotangents, sources, guide, row, state, item, axes)
+            weight = rate_weight(state, time, steps[row])
+            for part in range(2):
+                direct = load_items(cotangents, row, state, part * ndim, item, ndim)
+                pull = add_scaled(direct, weight, pulls[1] if part else pulls[0])
+                retreat(cotangents, row, state, part * ndim, item, pull, ndim)
+
+    return stage_by_stage(shoot_adjoint, rates_adjoint)
 
 
 @portable
-def _rates_adjoint(
-    states: Array, cotangents: Array, boxes: Array, row: int, state: int, item: Any, ndim: int
+def _by_pairs(
+    states: Array, cotangents: Array, sources: Array, boxes: Array, row: int, state: int, item: Any, axes: Any
 ) -> tuple[Vector, Vector]:
     """The gradient of Σ a · dc/dt + b · dα/dt, where (a, b) is the cotangent of the next state."""
+    ndim = len(axes)
     x, momentum = (
         load_items(states, row, state, 0, item, ndim),
         load_items(states, row, state, ndim, item, ndim),
@@ -81,12 +89,12 @@ def _rates_adjoint(
     b = load_items(cotangents, row, state + 1, ndim, item, ndim)
     zero = like(x[0], 0)
     on_position = on_momentum = (zero, zero, zero)
-    stop, count = 0, states.shape[3]
+    stop, count = 0, sources.shape[3]
     while stop < count:
         start, stop = next_run(boxes, row, state, x, stop, count, ndim)
         for j in range(start, stop):
-            offset = subtract(load_items(states, row, state, 0, j, ndim), x)
-            other = load_items(states, row, state, ndim, j, ndim)
+            offset = subtract(load_items(sources, row, state, 0, j, ndim), x)
+            other = load_items(sources, row, state, ndim, j, ndim)
             other_a = load_items(cotangents, row, state + 1, 0, j, ndim)
             b_gap = subtract(b, load_items(cotangents, row, state + 1, ndim, j, ndim))
             kernel = exp_minus(dot(offset, offset, ndim))
@@ -96,3 +104,51 @@ def _rates_adjoint(
             on_position = add_scaled(on_position, kernel * along, offset)
             on_position = add_scaled(on_position, kernel * dot(momentum, other, ndim), b_gap)
     return scale(like(zero, 2), on_position), on_momentum
+
+
+@in_lanes
+@LatticeKernel
+def deposit_pulls(
+    row: int, item: Any, sums: Array, states: Array, cotangents: Array, state: int, guide: Any, shape: Any
+) -> None:
+    """Spread the cotangent of v that Σ a · v(c) - α · (b · ∇)v(c) has."""
+    ndim = len(shape)
+    x, momentum = (
+        load_items(states, row, state, 0, item, ndim),
+        load_items(states, row, state, ndim, item, ndim),
+    )
+    vector = load_items(cotangents, row, state + 1, 0, item, ndim)
+    for axis in range(PLAIN, ndim):
+        if axis != PLAIN:
+            vector = scale(-guide[0] * read(cotangents, (row, state + 1, ndim + axis, item)), momentum)
+        spread(sums, x, vector, guide, shape, axis)
+
+
+@portable
+def _by_mesh(
+    states: Array, cotangents: Array, lattices: Any, guide: Any, row: int, state: int, item: Any, shape: Any
+) -> tuple[Vector, Vector]:
+    """Like `_by_pairs`. `lattices` are v, and what `deposit_pulls` spread, blurred."""
+    ndim, (velocities, pulled) = len(shape), lattices
+    x, momentum = (
+        load_items(states, row, state, 0, item, ndim),
+        load_items(states, row, state, ndim, item, ndim),
+    )
+    a = load_items(cotangents, row, state + 1, 0, item, ndim)
+    on_momentum, on_position = on_mesh(x, momentum, pulled, guide, row, state, shape)
+    for axis in range(PLAIN, ndim):
+        covector = a if axis == PLAIN else momentum
+        slope, gradient = derivative_on_mesh(x, covector, velocities, row * guide[4], guide, shape, axis)
+        if axis == PLAIN:
+            on_position = add(on_position, gradient)
+        else:
+            factor = -guide[0] * read(cotangents, (row, state + 1, ndim + axis, item))
+            on_position, on_momentum = (
+                add_scaled(on_position, factor, gradient),
+                add_scaled(on_momentum, factor, slope),
+            )
+    return on_position, on_momentum
+
+
+shoot, shoot_adjoint = _shooting(directly), _shooting_adjoint(_by_pairs)
+shoot_on_mesh, shoot_adjoint_on_mesh = _shooting(on_mesh), _shooting_adjoint(_by_mesh)

@@ -4,13 +4,15 @@ State 4s is where step s starts, and states 4s + 1 to 4s + 3 are its stages. The
 next one, so a kernel needs no other memory, and the adjoint finds all that it needs.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from diffeo.kernels.compiler import portable
 from diffeo.kernels.devices import Array
-from diffeo.kernels.lanes import LANES, read, span, write
+from diffeo.kernels.lanes import LANES, span
 from diffeo.kernels.launch import Kernel
-from diffeo.kernels.vectors import Vector, like
+from diffeo.kernels.states import load_items, store_items
+from diffeo.kernels.vectors import Vector, add, add_scaled, like, subtract
 
 
 @portable
@@ -21,47 +23,49 @@ def rate_weight(state: int, time: Any, steps: int) -> Any:
 
 
 @portable
+def _share(stage: int) -> Any:
+    """The weight of a stage's state in the state that ends its step."""
+    return -1 / 3 if stage == 0 else 2 / 3 if stage == 2 else 1 / 3
+
+
+@portable
 def advance(states: Array, row: int, state: int, first: int, item: Any, change: Vector, ndim: int) -> None:
     """Write the state after `state`, for the components from `first` on. `change` is the weighted rate."""
     start = state & ~3
-    for axis in range(ndim):
-        k = first + axis
-        origin, step = read(states, (row, start, k, item)), change[axis]
-        if state & 3 == 3:
-            middle = read(states, (row, start + 2, k, item)) - origin
-            outer = (read(states, (row, start + 1, k, item)) - origin) + (
-                read(states, (row, state, k, item)) - origin
-            )
-            step += (outer + middle + middle) * like(origin, 1 / 3)
-        write(states, (row, state + 1, k, item), origin + step)
+    origin = load_items(states, row, start, first, item, ndim)
+    if state & 3 == 3:
+        for stage in range(1, 4):
+            offset = subtract(load_items(states, row, start + stage, first, item, ndim), origin)
+            change = add_scaled(change, like(origin[0], _share(stage)), offset)
+    store_items(states, row, state + 1, first, item, add(origin, change), ndim)
 
 
 @portable
 def retreat(cotangents: Array, row: int, state: int, first: int, item: Any, pull: Vector, ndim: int) -> None:
     """Write the cotangent of `state`: `pull`, which came through its rate, plus its share of later states."""
     start = state & ~3
-    thirds = -1 if state == start else 2 if state & 3 == 2 else 1
-    for axis in range(ndim):
-        k = first + axis
-        end = read(cotangents, (row, start + 4, k, item))
-        total = pull[axis] + end * like(end, thirds / 3)
-        if state == start:
-            for stage in range(start + 1, start + 4):
-                total += read(cotangents, (row, stage, k, item))
-        write(cotangents, (row, state, k, item), total)
+    end = load_items(cotangents, row, start + 4, first, item, ndim)
+    total = add_scaled(pull, like(end[0], _share(state & 3)), end)
+    if state == start:
+        for stage in range(start + 1, start + 4):
+            total = add(total, load_items(cotangents, row, stage, first, item, ndim))
+    store_items(cotangents, row, state, first, item, total, ndim)
 
 
-def stage_by_stage(kernel: Kernel) -> Kernel:
-    """Decorates a kernel `body(row, item, states, first, last, ...)` that does evaluations `first` to `last`.
+def stage_by_stage(body: Callable[..., None], variant: Callable[..., Any]) -> Kernel:
+    """The kernel of `body(row, item, states, first, last, ...)`, which does evaluations `first` to `last`.
 
     The CPU finishes each evaluation for a whole piece, in lanes, before it starts the next.
+    `variant` is the function that the body closes over. Its name keeps the variants' caches apart.
     """
-    body = kernel.body
+    body.__name__ = body.__qualname__ = f"{body.__name__}_{variant.__name__.strip('_')}"
 
-    @kernel.cpu_loop
     def loop(row: int, start: int, stop: int, states: Array, first: int, last: int, *args: Any) -> None:
         for evaluation in range(first, last):
             for item in range(start, stop, LANES):
                 body(row, span(item, stop - item), states, evaluation, evaluation + 1, *args)
 
+    loop.__qualname__ = f"{body.__name__}_loop"
+    kernel = Kernel(body)
+    kernel.cpu_loop(loop)
     return kernel

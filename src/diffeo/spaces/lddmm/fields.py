@@ -23,7 +23,7 @@ def summed(layout: Layout, targets: Array, sources: Array, reach: float | None =
 
 def _point_states(layout: Layout, points: Array, rows: int) -> Array:
     states = namespace(points).zeros((rows, 1, 2 * layout.ndim, points.shape[1]), points.dtype)
-    layout.place(points, states[:, 0, : layout.ndim])
+    states[:, 0, : layout.ndim] = layout.placed(points)
     return states
 
 

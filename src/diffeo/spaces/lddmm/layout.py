@@ -8,8 +8,9 @@ import numpy as np
 
 from diffeo.kernels.devices import Array, namespace
 from diffeo.kernels.tiles import TILE, box_count, enclose
+from diffeo.spaces.lddmm.mesh import radius
 
-PAIR_NANOSECONDS = 0.2
+PAIR_NANOSECONDS = 0.5
 _FEWEST_TO_CULL = 300
 
 
@@ -21,7 +22,7 @@ class Layout:
         self.count, self.ndim = points.shape
         self.axes = (0,) * self.ndim
         # A round origin near the points keeps float32 precise, and stays put when they move a little.
-        self.origin = 16 * width * np.round(points.mean(axis=0) / (16 * width))
+        self.origin = 16 * width * np.round(points.mean(axis=0)[:, None] / (16 * width))
         self.culls = self.count >= _FEWEST_TO_CULL
         self._constants: dict[Any, Array] = {}
 
@@ -37,14 +38,36 @@ class Layout:
     def positions(self) -> np.ndarray:
         """`(ndim, count)`, in the kernels' units and order."""
         points = self.points[self.order] if self.culls else self.points
-        return np.ascontiguousarray((points - self.origin).T / self.width)
+        return np.ascontiguousarray((points.T - self.origin) / self.width)
+
+    @cached_property
+    def _extents(self) -> list[float]:
+        return np.ptp(self.positions, axis=1).tolist()
 
     @cached_property
     def neighbours(self) -> float:
         """Roughly how many control points a sum takes for one point."""
         if not self.culls:
             return self.count
-        return self.count * float(np.prod(np.minimum(1, 9 / (np.ptp(self.positions, axis=1) + 1))))
+        return self.count * math.prod(min(1, 9 / (extent + 1)) for extent in self._extents)
+
+    @cached_property
+    def radius(self) -> float:
+        """How large positions are, which sets their rounding errors."""
+        return 1 + float(abs(self.positions).max())
+
+    @cached_property
+    def crowding(self) -> int:
+        """The most control points in a cube one width wide."""
+        cells = np.floor(self.positions + 0.01)
+        ordered = cells[:, np.lexsort(cells)]
+        starts = np.flatnonzero(np.diff(ordered, axis=1).any(axis=0))
+        return int(np.diff(starts, prepend=-1, append=self.count - 1).max())
+
+    def lattice_floats(self, density: float, everywhere: bool) -> int:
+        """About how large a `Mesh` around the control points is."""
+        margin = 2 * radius(density) + 12 if everywhere else radius(density) + 4
+        return int(self.ndim * math.prod(extent * density + margin for extent in self._extents))
 
     def constant(self, name: str, like: Array) -> Array:
         """An attribute on the device of `like`, and in its precision unless it holds indices."""
@@ -55,11 +78,12 @@ class Layout:
             self._constants[key] = namespace(like).asarray(value, dtype)
         return self._constants[key]
 
-    def place(self, points: Array, out: Array) -> None:
-        """Write `(rows or 1, n, ndim)` world points into `(rows, ndim, n)`."""
-        out[...] = points.transpose(0, 2, 1)
-        out -= self.constant("origin", out)[:, None]
-        out *= 1 / self.width
+    def placed(self, points: Array) -> Array:
+        """`(rows, ndim, n)` positions of `(rows, n, ndim)` world points."""
+        positions = points.transpose(0, 2, 1).copy()
+        positions -= self.constant("origin", points)
+        positions *= 1 / self.width
+        return positions
 
     def arranged(self, vectors: Array) -> Array:
         """`(rows, ndim, count)` in the kernels' order, from one vector for each control point."""

@@ -16,12 +16,9 @@ from diffeo.errors import InputError
 from diffeo.kernels.devices import Array, kernel_ready, namespace, to_host
 from diffeo.spaces.batches import batch_size, checked_params, checked_points
 from diffeo.spaces.lddmm import fields, gram, placement
-from diffeo.spaces.lddmm.direct import DirectCarrier
-from diffeo.spaces.lddmm.geodesic import Geodesic
-from diffeo.spaces.lddmm.layout import Layout, interleaved
-from diffeo.spaces.lddmm.steps import estimated_steps
-from diffeo.spaces.lddmm.transport import Transport
-from diffeo.spaces.space import Flow, Space, flow_points
+from diffeo.spaces.lddmm.integrator import Course, Integrator
+from diffeo.spaces.lddmm.layout import Layout
+from diffeo.spaces.space import Flow, Space
 
 _DRAFT_TOLERANCE = 0.05
 
@@ -64,7 +61,7 @@ class LDDMM(Space, kind="lddmm"):
     def covering(
         cls, data: Any, kernel_width: float, tolerance: float = 1e-2, amplitude: float | None = None
     ) -> Self:
-        """Control points one width apart, over an image, a shape, a bare array, a `Grid` or a list of them."""
+        """Control points one width apart, over an image, shape, bare array, `Grid`, or a list of them."""
         nodes = placement.lattice(placement.bounds_of(data), checks.positive(kernel_width, "kernel_width"))
         return cls(nodes.points(), kernel_width, tolerance, amplitude)
 
@@ -83,8 +80,12 @@ class LDDMM(Space, kind="lddmm"):
     def _layout(self) -> Layout:
         return Layout(self.control_points, self.kernel_width)
 
+    @cached_property
+    def _integrator(self) -> Integrator:
+        return Integrator(self._layout, self.tolerance, checks=not self._is_draft)
+
     def steps(self, params: Array, time: float = 1.0) -> np.ndarray:
-        return estimated_steps(self._layout, params, time, self.tolerance)
+        return self._integrator.steps(params, time).copy()
 
     def flow(
         self,
@@ -96,11 +97,8 @@ class LDDMM(Space, kind="lddmm"):
         steps: np.ndarray | None = None,
         record: bool = False,
     ) -> Flow:
-        steps = self.steps(params, time) if steps is None else np.array(steps, np.int64)
-        geodesic = Geodesic(self._layout, params, time, steps, self.tolerance)
-        start = flow_points(points, params)
-        transport = Transport(DirectCarrier(geodesic, inverse), start)
-        return Flow(interleaved(transport.shifts, self.kernel_width) + start, transport.pullback)
+        steps = self._integrator.steps(params, time) if steps is None else np.array(to_host(steps), np.int64)
+        return self._integrator.flow(params, points, steps, Course(time, inverse, record))
 
     def field(self, params: Array, points: Array) -> Array:
         return fields.field(self._layout, params, points)
@@ -147,8 +145,12 @@ class LDDMM(Space, kind="lddmm"):
 
     def draft(self) -> Self:
         """Estimates its steps and lattices without checking them, for errors near a twentieth of a width."""
-        space = self.replace(tolerance=max(self.tolerance, _DRAFT_TOLERANCE))
-        space._is_draft, space._layout = True, self._layout
+        return self if self._is_draft else self._draft
+
+    @cached_property
+    def _draft(self) -> Self:
+        space = self.replace(tolerance=max(self.tolerance, _DRAFT_TOLERANCE), draft=True)
+        space._layout = self._layout
         return space
 
     def refine(self, params: ArrayLike) -> tuple[Self, Array]:

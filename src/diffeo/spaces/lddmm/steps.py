@@ -1,15 +1,109 @@
-"""How many Runge-Kutta steps each geodesic needs."""
+"""How many Runge-Kutta steps each geodesic needs: an estimate, and a check of it by halving the steps."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
 
 import numpy as np
 
 from diffeo import limits
-from diffeo.kernels.devices import Array, to_host
-from diffeo.spaces.lddmm.fields import own_sums
+from diffeo.kernels.devices import Array, namespace, to_host
+from diffeo.kernels.tiles import TILE
+from diffeo.spaces.lddmm.carriers import DirectCarrier
+from diffeo.spaces.lddmm.fields import summed
+from diffeo.spaces.lddmm.geodesic import Geodesic
 from diffeo.spaces.lddmm.layout import Layout
+from diffeo.spaces.lddmm.transport import Transport
+
+_SAMPLED_TILES = 16
+_PROBES = 128
+_ERROR_SCALE = 0.1  # One step's error in widths is about this times pace⁵.
+_SAFETY = 4.0  # The worst point lies between the probes, and lattices need their share of the tolerance.
+_SETTLED = 0.05  # Errors below this many widths fall as the fourth power of the step.
 
 
 def estimated_steps(layout: Layout, momenta: Array, time: float, tolerance: float) -> np.ndarray:
-    speeds = to_host(abs(own_sums(layout, momenta)[:, : layout.ndim]).max(axis=(1, 2)))
-    steps = np.ceil(0.8 * (speeds.astype(float) * abs(time) / layout.width) ** 1.25 / tolerance**0.25)
+    """From the fastest speed or strain at the control points. The error may be a few times the tolerance."""
+    xp, ndim = namespace(momenta), layout.ndim
+    sources = layout.states(momenta * (time / layout.width))
+    targets = _strongest_tiles(sources, ndim)
+    directions = targets[:, 0, ndim:]
+    directions /= xp.sqrt(xp.square(directions).sum(axis=1, keepdims=True)) + 1e-30
+    with np.errstate(over="ignore", invalid="ignore"):
+        paces = to_host(xp.square(summed(layout, targets, sources, reach=6.0)).sum(axis=1).max(axis=1))
+    return _whole((_ERROR_SCALE / tolerance * paces.astype(float) ** 2.5) ** 0.25)
+
+
+def _strongest_tiles(states: Array, ndim: int) -> Array:
+    xp, (rows, _, _, count) = namespace(states), states.shape
+    if count <= 2 * TILE * _SAMPLED_TILES:
+        return states.copy()
+    tiles = abs(states[:, 0, ndim:, : count // TILE * TILE]).max(axis=1).reshape(rows, -1, TILE)
+    chosen = xp.argsort(tiles.max(axis=2), axis=1)[:, -_SAMPLED_TILES:, None] * TILE + xp.arange(TILE)
+    return xp.ascontiguousarray(xp.take_along_axis(states, chosen.reshape(rows, 1, 1, -1), axis=3))
+
+
+def _whole(steps: np.ndarray) -> np.ndarray:
     limits.STEPS.check(steps.max(), "This warp", "Use smaller momenta, a wider kernel or a looser tolerance.")
-    return np.maximum(steps, 1).astype(np.int64)
+    return np.maximum(np.ceil(steps), 1).astype(np.int64)
+
+
+def checked_steps(
+    shoot: Callable[[Array, np.ndarray], Geodesic], momenta: Array, estimate: np.ndarray, tolerance: float
+) -> np.ndarray:
+    """Steps that hold the tolerance in both directions. `shoot(momenta, steps)` gives geodesics.
+
+    The difference between some steps and twice as many is the error of the fewer (Richardson).
+    """
+    steps, pending = (estimate + 1) // 2, np.arange(len(estimate))
+    while len(pending):
+        rows, few = momenta[namespace(momenta).asarray(pending)], steps[pending]
+        with np.errstate(over="ignore", invalid="ignore"):
+            errors, rounding = _differences(shoot(rows, few), shoot(rows, 2 * few))
+            ratios = (_SAFETY * errors / np.fmax(tolerance, rounding)) ** 0.25
+        is_known = (ratios <= 2) | ((errors < _SETTLED) & (ratios <= 4))
+        retry = np.fmin(ratios / 2, np.where(errors < _SETTLED, 100, 2))
+        steps[pending] = _whole(few * np.where(is_known, np.maximum(ratios, 1), retry))
+        pending = pending[~is_known]
+    return steps
+
+
+def _differences(coarse: Geodesic, fine: Geodesic) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's largest difference in widths, and how much of it rounding may explain."""
+    xp, ndim = fine.xp, fine.layout.ndim
+    starts, ends = fine.states[:, 0, :ndim], fine.states[fine.last_index][:, :ndim]
+    gaps = [_lengths(coarse.states[coarse.last_index][:, :ndim] - ends)]
+    paths = ends - starts
+    probes = _probes(starts, paths, gaps[0])
+    for inverse in (False, True):
+        rough, exact = (
+            Transport(DirectCarrier(geodesic, inverse), probes).shifts for geodesic in (coarse, fine)
+        )
+        gaps.append(_lengths(rough - exact))
+        probes = probes + exact
+    errors = to_host(xp.concatenate(gaps, axis=1).max(axis=1)).astype(float)
+    return errors, 100 * float(np.finfo(fine.dtype).eps) * fine.layout.radius * np.sqrt(fine.steps)
+
+
+def _lengths(vectors: Array) -> Array:
+    return namespace(vectors).sqrt((vectors * vectors).sum(axis=1))
+
+
+def _probes(starts: Array, paths: Array, errors: Array) -> Array:
+    """`(rows, ndim, probes)` points around the paths that are longest or least certain."""
+    xp, (_, ndim, count) = namespace(starts), starts.shape
+    offsets, shares, ranks = _pattern(ndim, min(count, _PROBES // 8), starts.dtype, xp)
+    ranking = xp.concatenate(
+        [xp.argsort(-score, axis=1)[:, ranks] for score in (_lengths(paths), errors)], axis=1
+    )
+    rows, axes, chosen = xp.arange(len(starts))[:, None, None], xp.arange(ndim)[:, None], ranking[:, None]
+    return starts[rows, axes, chosen] + shares * paths[rows, axes, chosen] + offsets
+
+
+@cache
+def _pattern(ndim: int, centres: int, dtype: np.dtype, xp: Any) -> tuple[Array, Array, Array]:
+    """Fixed offsets, shares of a path, and ranks of control points, which favour the first."""
+    rng = np.random.default_rng(0)
+    offsets, shares = rng.normal(0, 0.9 / ndim**0.5, (ndim, _PROBES)), rng.uniform(0, 1, _PROBES)
+    ranks = (centres * np.linspace(0, 1, _PROBES // 2, endpoint=False) ** 1.5).astype(np.int64)
+    return xp.asarray(offsets, dtype), xp.asarray(shares, dtype), xp.asarray(ranks)

@@ -1,39 +1,26 @@
 """The flow of points along a geodesic and its pullback, in bounded memory."""
 
-from typing import Any, Protocol
+from collections.abc import Callable
+from functools import cache
+from typing import Any
 
 from diffeo.kernels.devices import Array
+from diffeo.spaces.lddmm.carriers import Carrier
 from diffeo.spaces.lddmm.geodesic import Geodesic
 from diffeo.spaces.lddmm.layout import interleaved
-from diffeo.spaces.space import Gradients
+from diffeo.spaces.space import Flow, Gradients
 
 # A row whose steps need more floats than this is cut into legs, which the pullback does again one by one.
 _FLOATS_PER_LEG = 2**24
 
 
-class Carrier(Protocol):
-    """A way to evaluate a geodesic's field at points. See `DirectCarrier`."""
-
-    geodesic: Geodesic
-    frames: Array
-    floats_per_step: int
-
-    def advance(self, trail: Array, first_step: int) -> Any: ...
-
-    def retreat(self, cotangents: Array, trail: Array, kept: Any, /, pulls: Array | None) -> None: ...
-
-    def state_cotangents(self, pulls: Array) -> Array: ...
-
-
 class Transport:
-    """Carries `(rows or 1, n, ndim)` world points. `shifts` is their `(rows, ndim, n)` movement, in widths."""
+    """Carries `(rows, ndim, n)` positions in the kernels' units. `shifts` is how far they move."""
 
-    def __init__(self, carrier: Carrier, points: Array) -> None:
+    def __init__(self, carrier: Carrier, position: Array) -> None:
         self.carrier, self.geodesic = carrier, carrier.geodesic
-        geodesic, (_, count, ndim) = self.geodesic, points.shape
+        geodesic, (_, ndim, count) = self.geodesic, position.shape
         self._leg_steps = max(1, _FLOATS_PER_LEG // (4 * count * ndim + carrier.floats_per_step + 1))
-        position = geodesic.xp.empty((geodesic.rows, ndim, count), geodesic.dtype)
-        geodesic.layout.place(points, position)
         self._starts = []
         for leg in range(-(-geodesic.most_steps // self._leg_steps)):
             self._last_leg = None  # Frees its memory for the next.
@@ -68,3 +55,31 @@ class Transport:
             return Gradients(points=d_points)
         d_geometry, d_params = self.geodesic.pull_back(carrier.state_cotangents(pulls))
         return Gradients(d_params, d_points, d_geometry)
+
+
+def carried(carrier: Carrier, points: Array) -> Flow:
+    """The flow of `(rows or 1, n, ndim)` world points."""
+    layout = carrier.geodesic.layout
+    transport = Transport(carrier, layout.placed(points))
+    moved = interleaved(transport.shifts, layout.width)
+    moved += points
+    return Flow(moved, transport.pullback)
+
+
+def own_flow(geodesic: Geodesic, points: Array, general_flow: Callable[[], Flow]) -> Flow:
+    """The flow of the control points themselves. Only telling points from geometry needs `general_flow`."""
+    layout, general_flow = geodesic.layout, cache(general_flow)
+    shifts = (geodesic.states[geodesic.last_index] - geodesic.states[:, 0])[:, : layout.ndim]
+
+    def pullback(
+        cotangent: Array, *, params: bool = True, points: bool = False, geometry: bool = False
+    ) -> Gradients:
+        cotangents = geodesic.xp.zeros_like(geodesic.states)
+        cotangents[(*geodesic.last_index, slice(layout.ndim))] = layout.arranged(cotangent)
+        d_both, d_params = geodesic.pull_back(cotangents)
+        if not (points or geometry):
+            return Gradients(d_params)
+        d_points = general_flow().pullback(cotangent, params=False, points=True).points
+        return Gradients(d_params, d_points, d_both - d_points)
+
+    return Flow(points + layout.restored(shifts, layout.width), pullback)

@@ -1,0 +1,174 @@
+"""Reading and adding to the 4 × 4 × 4 nodes that a cubic spline takes from a lattice of vectors.
+
+A lattice is flat, with the components of a node together and axis 0 the fastest, so a *run* of four nodes
+along axis 0 is one vector load. The CPU takes the lanes one by one, and transposes the runs to and from lanes.
+A `cell` holds the indices of the first node as whole floats, and is clamped to the lattice.
+"""
+
+from collections.abc import Iterator
+from itertools import product
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from diffeo.kernels.compiler import portable
+from diffeo.kernels.devices import Array
+from diffeo.kernels.lanes import LANES, call_llvm, on_cpu, packed
+from diffeo.kernels.launch import accumulate
+from diffeo.kernels.vectors import Vector, add_scaled, like, load
+
+OVERRUN = 4  # A run of 12 floats is loaded as 16, so a lattice needs this many spare floats at its end.
+_INT = ir.IntType(32)
+_INTS = ir.VectorType(_INT, LANES)
+
+
+class _Stencil:
+    """The LLVM code that the two directions share."""
+
+    def __init__(self, context: Any, builder: Any, signature: Any, args: Any) -> None:
+        lattice, offset, cell, shape, across = args[:5]
+        self.builder, self.ndim = builder, signature.args[3].count
+        self.length = 2 ** (self.ndim + 1)
+        self.number = context.get_value_type(signature.args[0].dtype)
+        self.run = ir.VectorType(self.number, self.length)
+        self._data = builder.gep(
+            context.make_array(signature.args[0])(context, builder, lattice).data, [offset]
+        )
+        self._strides, starts, stride = [], _INTS(None), offset.type(self.ndim)
+        for axis, size in enumerate(cgutils.unpack_tuple(builder, shape, self.ndim)):
+            index = builder.fptosi(builder.extract_value(cell, axis), _INTS)
+            index = call_llvm(builder, f"llvm.smax.v{LANES}i32", _INTS, index, _INTS(None))
+            last = self._repeated(builder.sub(size, size.type(4)))
+            index = call_llvm(builder, f"llvm.smin.v{LANES}i32", _INTS, index, last)
+            starts = builder.add(starts, builder.mul(index, self._repeated(stride)))
+            self._strides.append(stride)
+            stride = builder.mul(stride, size)
+        self._starts = self.spilled([starts], _INT)
+        axes = [builder.extract_value(across, axis) for axis in range(self.ndim - 1)]
+        self._weights = [self.spilled(cgutils.unpack_tuple(builder, axis, 4), self.number) for axis in axes]
+
+    def _repeated(self, index: Any) -> Any:
+        return packed(self.builder, [self.builder.trunc(index, _INT)], [0] * LANES)
+
+    def spilled(self, vectors: list[Any], element: Any) -> Any:
+        """A pointer to a copy of `vectors` on the stack, where they can be indexed."""
+        memory = cgutils.alloca_once(self.builder, vectors[0].type, size=len(vectors))
+        for position, vector in enumerate(vectors):
+            self.builder.store(vector, self.builder.gep(memory, [_INT(position)]))
+        return self.builder.bitcast(memory, element.as_pointer())
+
+    def weights(self, lane: Any) -> list[list[Any]]:
+        """A lane's four weights along each axis but the first, each repeated over a run."""
+        builder = self.builder
+        places = [builder.add(lane, lane.type(node * LANES)) for node in range(4)]
+        return [
+            [
+                packed(builder, [builder.load(builder.gep(axis, [place]))], [0] * self.length)
+                for place in places
+            ]
+            for axis in self._weights
+        ]
+
+    def addresses(self, lane: Any) -> Iterator[Any]:
+        """Of a lane's runs, with the last axis the slowest."""
+        builder = self.builder
+        start = builder.gep(
+            self._data, [builder.zext(builder.load(builder.gep(self._starts, [lane])), lane.type)]
+        )
+        for nodes in product(range(4), repeat=self.ndim - 1):
+            address = start
+            for node, stride in zip(nodes, self._strides[:0:-1], strict=True):
+                address = builder.gep(address, [builder.mul(stride, stride.type(node))])
+            yield builder.bitcast(address, self.run.as_pointer())
+
+    def transposed(self, vectors: list[Any], to_lanes: bool) -> list[Any]:
+        """Between one run for each lane and one `Lanes` for each float of a run, by perfect shuffles."""
+        half = len(vectors) // 2
+        zipped = [k // 2 + LANES * (k % 2) for k in range(2 * LANES)]
+        for _ in range(self.ndim + 1):
+            if to_lanes:
+                jobs = [(2 * k, 2 * k + 1, range(odd, 2 * LANES, 2)) for odd in (0, 1) for k in range(half)]
+            else:
+                jobs = [(k, k + half, part) for k in range(half) for part in (zipped[:LANES], zipped[LANES:])]
+            vectors = [
+                self.builder.shuffle_vector(vectors[a], vectors[b], _INTS(list(c))) for a, b, c in jobs
+            ]
+        return vectors
+
+
+def _emit_gather(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    stencil = _Stencil(context, builder, signature, args)
+    lanes, ndim = ir.VectorType(stencil.number, LANES), stencil.ndim
+    memory = cgutils.alloca_once(builder, lanes, size=stencil.length)
+    with cgutils.for_range(builder, args[1].type(LANES)) as loop:
+        runs = [builder.load(address, align=4) for address in stencil.addresses(loop.index)]
+        for weights in stencil.weights(loop.index):
+            runs = [_weighted(builder, weights, runs[k : k + 4]) for k in range(0, len(runs), 4)]
+        builder.store(runs[0], builder.gep(builder.bitcast(memory, stencil.run.as_pointer()), [loop.index]))
+    stored = [builder.load(builder.gep(memory, [_INT(k)])) for k in range(stencil.length)]
+    floats = stencil.transposed(stored, to_lanes=True)
+    nodes = [floats[k * ndim : (k + 1) * ndim] + [lanes(None)] * (3 - ndim) for k in range(4)]
+    return cgutils.pack_array(builder, [cgutils.pack_array(builder, node) for node in nodes])
+
+
+def _weighted(builder: Any, weights: list[Any], runs: list[Any], total: Any = None) -> Any:
+    for weight, run in zip(weights, runs, strict=True):
+        term = builder.fmul(weight, run, flags=["contract"])
+        total = term if total is None else builder.fadd(total, term, flags=["contract"])
+    return total
+
+
+def _emit_scatter(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    stencil = _Stencil(context, builder, signature, args)
+    floats = [builder.extract_value(args[5], [k, axis]) for k in range(4) for axis in range(stencil.ndim)]
+    floats += [floats[0].type(None)] * (stencil.length - len(floats))
+    memory = stencil.spilled(stencil.transposed(floats, to_lanes=False), stencil.run)
+    with cgutils.for_range(builder, args[1].type(LANES)) as loop:
+        runs = [builder.load(builder.gep(memory, [loop.index]))]
+        for weights in stencil.weights(loop.index)[::-1]:
+            runs = [_weighted(builder, [weight], [run]) for run in runs for weight in weights]
+        for run, address in zip(runs, stencil.addresses(loop.index), strict=True):
+            builder.store(
+                builder.fadd(builder.load(address, align=4), run, flags=["contract"]), address, align=4
+            )
+    return context.get_dummy_value()
+
+
+@portable
+def _run_at(cell: Vector, shape: Any, across: Any, run: int) -> tuple[int, Any]:
+    """The start and the weight of a stencil's `run`, for one item."""
+    start, stride, weight = 0, len(shape), like(cell[0], 1)
+    for axis in range(len(shape)):
+        index = min(max(int(cell[axis]), 0), shape[axis] - 4)
+        if axis > 0:
+            node = run >> 2 * (axis - 1) & 3
+            index, weight = index + node, weight * across[axis - 1][node]
+        start, stride = start + index * stride, stride * shape[axis]
+    return start, weight
+
+
+@on_cpu(lambda lattice, offset, cell, *_: types.UniTuple(cell, 4), _emit_gather)
+def gather_runs(lattice: Array, offset: int, cell: Vector, shape: Any, across: Any) -> Any:
+    """Four vectors: the stencil at `lattice[offset:]`, summed over axes 1 and 2 with the weights `across`."""
+    ndim, zero = len(shape), like(cell[0], 0)
+    a = b = c = d = (zero, zero, zero)
+    for run in range(1 << 2 * (ndim - 1)):
+        start, weight = _run_at(cell, shape, across, run)
+        a = add_scaled(a, weight, load(lattice, offset + start, ndim))
+        b = add_scaled(b, weight, load(lattice, offset + start + ndim, ndim))
+        c = add_scaled(c, weight, load(lattice, offset + start + 2 * ndim, ndim))
+        d = add_scaled(d, weight, load(lattice, offset + start + 3 * ndim, ndim))
+    return a, b, c, d
+
+
+@on_cpu(lambda *_: types.none, _emit_scatter)
+def scatter_runs(lattice: Array, offset: int, cell: Vector, shape: Any, across: Any, vectors: Any) -> None:
+    """The transpose of `gather_runs`, for a `SumKernel`."""
+    ndim = len(shape)
+    for run in range(1 << 2 * (ndim - 1)):
+        start, weight = _run_at(cell, shape, across, run)
+        for node in range(4):
+            for axis in range(ndim):
+                accumulate(lattice, offset + start + node * ndim + axis, weight * vectors[node][axis])

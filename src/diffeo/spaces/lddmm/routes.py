@@ -1,0 +1,45 @@
+"""Which way to evaluate a row's sums: directly, or on a lattice, and how fine. Never a matter of the batch.
+
+A density is a number of lattice nodes per kernel width, and 0 stands for direct sums.
+"""
+
+import numpy as np
+
+from diffeo.kernels.devices import Array, to_host
+from diffeo.spaces.lddmm.layout import PAIR_NANOSECONDS, Layout
+from diffeo.spaces.lddmm.mesh import MOST_FLOATS, SPREAD_NANOSECONDS, blur_nanoseconds
+
+LEAST_DENSITY = 2.0
+# A lattice must save this factor, to make up for its error and for the compiling of more kernels.
+_WORTHWHILE = 1.5
+_LAUNCH_NANOSECONDS = 100_000
+# The error of a lattice is about this many times size × growth / density⁴, with room for a fifth of the tolerance.
+_CARRYING_ERROR, _SHOOTING_ERROR = 0.3, 0.6
+
+
+def needed_densities(
+    layout: Layout, momenta: Array, time: float, steps: np.ndarray, tolerance: float, shooting: bool
+) -> np.ndarray:
+    """Each row's density for the tolerance. The steps that a row needs show how much it magnifies errors."""
+    sizes = to_host(abs(momenta).max(axis=(1, 2))).astype(float) * abs(time) / layout.width
+    growth = np.maximum(steps * (100 * tolerance) ** 0.25, 1) ** 1.5
+    errors = (_SHOOTING_ERROR if shooting else _CARRYING_ERROR) * sizes * layout.crowding**0.5 * growth
+    return np.clip(np.ceil(2 * (errors / tolerance) ** 0.25) / 2, LEAST_DENSITY, 1e4)
+
+
+def shoots_on_mesh(layout: Layout, density: float) -> bool:
+    floats = layout.lattice_floats(density, everywhere=False)
+    on_mesh = 2 * blur_nanoseconds(floats, layout.ndim, density) + _LAUNCH_NANOSECONDS
+    on_mesh += 15 * SPREAD_NANOSECONDS[layout.ndim - 1] * layout.count
+    directly = 3 * PAIR_NANOSECONDS * layout.neighbours * layout.count
+    return 4 * floats < MOST_FLOATS and _WORTHWHILE * on_mesh < directly
+
+
+def carries_on_mesh(layout: Layout, points: int, density: float) -> bool:
+    directly = 3 * PAIR_NANOSECONDS * layout.neighbours * points
+    if directly < _LAUNCH_NANOSECONDS / 5:
+        return False
+    floats = layout.lattice_floats(density, everywhere=True)
+    on_mesh = blur_nanoseconds(floats, layout.ndim, density)
+    on_mesh += SPREAD_NANOSECONDS[layout.ndim - 1] * (4 * points + 2 * layout.count)
+    return 2 * floats < MOST_FLOATS and _WORTHWHILE * on_mesh < directly
