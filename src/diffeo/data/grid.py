@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import product
 from typing import Any
 
@@ -137,16 +137,14 @@ class Grid(Storable, kind="grid"):
 
     def resized(self, shape: Sequence[int]) -> "Grid":
         """An evenly spaced grid of `shape` with the same first and last samples."""
-        ends = np.array([self.coordinates(k)[[0, -1]] for k in range(self.ndim)])
-        ends[:, 1] += ends[:, 0] == ends[:, 1]
-        return Grid(shape, self.affine @ Grid.spanning(ends, shape).affine, frame=self.frame)
+        return _resized(self, tuple(shape), self.frame)
 
     def state(self) -> dict[str, Any]:
         return {"shape": self.shape, "affine": self.affine, "axes": self.axes, "frame": self.frame}
 
     @cached_property
     def _identity(self) -> tuple[Any, ...]:
-        return self.shape, *(tuple(array.flat) for array in (self.affine, *(self.axes or ())))
+        return self.shape, *((array + 0.0).tobytes() for array in (self.affine, *(self.axes or ())))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Grid) and self._identity == other._identity
@@ -156,6 +154,13 @@ class Grid(Storable, kind="grid"):
 
     def __repr__(self) -> str:
         return f"Grid(shape={self.shape}, spacing={self.spacing.round(6).tolist()}, frame={self.frame!r})"
+
+
+@lru_cache(64)
+def _resized(grid: Grid, shape: tuple[int, ...], frame: str) -> Grid:
+    ends = np.array([grid.coordinates(k)[[0, -1]] for k in range(grid.ndim)])
+    ends[:, 1] += ends[:, 0] == ends[:, 1]
+    return Grid(shape, grid.affine @ Grid.spanning(ends, shape).affine, frame=frame)
 
 
 def _scaling(ndim: int, spacing: ArrayLike | None, origin: ArrayLike | None) -> np.ndarray:

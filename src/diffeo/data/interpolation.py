@@ -1,6 +1,7 @@
 """Reading images at any world position."""
 
 from collections.abc import Callable
+from functools import cached_property, lru_cache
 from importlib import import_module
 from typing import Any
 
@@ -11,6 +12,7 @@ from diffeo.data.grid import Grid
 from diffeo.kernels import interpolation as kernels
 from diffeo.kernels.devices import Array, kernel_ready, namespace, on_gpu
 from diffeo.kernels.linear import chain_slopes, sample_linear
+from diffeo.kernels.uneven import uneven_indices
 
 INTERPOLATIONS = ("linear", "cubic", "nearest", "labels")
 
@@ -27,13 +29,7 @@ class Sampler:
         self._taps = (0,) * (4 if interpolation == "cubic" else 2)
         self._cost = 3.0 + len(self._taps) ** grid.ndim
         self._in_lanes = len(self._taps) == 2 and grid.shape[-1] > 1
-        frame = np.zeros((4, 3))
-        if grid.axes is None:
-            frame[0, : grid.ndim] = grid.affine[:-1, -1]
-            frame[1 : grid.ndim + 1, : grid.ndim] = grid.inverse_affine[:-1, :-1]
-        else:
-            frame[1:] = np.eye(3)
-        self._frames = {np.dtype(kind): tuple(frame.astype(kind).flat) for kind in (np.float32, np.float64)}
+        self._even_grid = grid if grid.axes is None else Grid(grid.shape)
 
     def coefficients(self, values: Array) -> Array:
         """What `sample` must read in order to pass through `values`."""
@@ -110,19 +106,30 @@ class Sampler:
         """The points, frame and shape, as the kernels take them."""
         if self.grid.axes is not None:
             points = self._uneven_indices(points)[0]
-        return points, self._frames[points.dtype], self.grid.shape
+        return points, _frame(self._even_grid, points.dtype), self.grid.shape
 
     def _uneven_indices(self, points: Array) -> tuple[Array, Array]:
         """Fractional indices, and their slopes along each axis."""
         xp = namespace(points)
-        indices = _axis_coordinates(self.grid, points)
-        slopes = xp.zeros_like(indices)
-        for k, axis in enumerate(self.grid.axes or ()):
-            knots = xp.asarray(axis if len(axis) > 1 else axis + np.arange(2))
-            piece = xp.clip(xp.searchsorted(knots, indices[..., k]) - 1, 0, len(knots) - 2)
-            slopes[..., k] = 1 / xp.diff(knots)[piece]
-            indices[..., k] = piece + (indices[..., k] - knots[piece]) * slopes[..., k]
+        indices, slopes = xp.empty_like(points), xp.empty_like(points)
+        frame = _frame(self.grid, points.dtype)
+        uneven_indices(
+            *points.shape[:2], indices, slopes, points, xp.asarray(self._knots), frame, self.grid.shape
+        )
         return indices, slopes
+
+    @cached_property
+    def _knots(self) -> np.ndarray:
+        return np.concatenate([self.grid.coordinates(axis) for axis in range(self.grid.ndim)])
+
+
+@lru_cache(64)
+def _frame(grid: Grid, dtype: np.dtype) -> tuple[Any, ...]:
+    """The map from the world to a grid's axes, as the kernels take it."""
+    frame = np.zeros((4, 3), dtype)
+    frame[0, : grid.ndim] = grid.affine[:-1, -1]
+    frame[1 : grid.ndim + 1, : grid.ndim] = grid.inverse_affine[:-1, :-1]
+    return tuple(frame.flat)
 
 
 def resample(
@@ -191,11 +198,6 @@ def _pick(images: Array, sampler: Sampler, points: Array, by_majority: bool) -> 
 
 def _flat(images: Array) -> Array:
     return images.reshape(*images.shape[:2], -1)
-
-
-def _axis_coordinates(grid: Grid, points: Array) -> Array:
-    origin = namespace(points).asarray(grid.affine[:-1, -1], points.dtype)
-    return _times_matrix(points - origin, grid.inverse_affine[:-1, :-1])
 
 
 def _times_matrix(vectors: Array, matrix: np.ndarray) -> Array:

@@ -1,6 +1,7 @@
 """Linear maps that act along one axis of an array: blurring, shrinking and enlarging."""
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ class AxisMap:
         return cls(np.stack([before, before + 1], axis=1), np.stack([1 - share, share], axis=1), length)
 
     @classmethod
+    @lru_cache(64)
     def gaussian(cls, length: int, size: int, sigma: float) -> "AxisMap":
         """Gaussian means, `sigma` samples wide, at `size` even positions with the same two ends."""
         positions = np.linspace(0, length - 1, size)[:, None]

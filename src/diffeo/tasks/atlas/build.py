@@ -89,7 +89,8 @@ def build_atlas(
     group = frame.standardised(group)
     start = None if template is None else _checked_template(template, group[0])
     examples = frame.examples(group)
-    align = choose_align(align, examples, atlas=True)
+    is_stretched = align == "auto" and not isinstance(space, Space) and frame.needs_stretching(group)
+    align = "ends" if is_stretched else choose_align(align, examples, atlas=True)
     family = type(space) if isinstance(space, Space) else choose_family(space, examples, atlas=True)
     if isinstance(space, Space) and space.ndim != examples[0].ndim:
         raise InputError(f"space is {space.ndim}-dimensional, but each subject is a {group[0].kind}.")
@@ -104,13 +105,10 @@ def build_atlas(
         chosen = choose_loss(loss, examples, atlas=True)
         first = journal.once(lambda: _complete(start or first_template(group, chosen, workers)))
         finest = space.scale if isinstance(space, Space) else scale or default_scale(family, first)
-        variance = noise_variance or chosen.noise_variance(examples) / _CLOSER_THAN_PAIRS
+        variance = noise_variance or chosen.noise_variance(examples)
         levels = Levels(group, first, chosen, variance, finest, workers, device)
         estimate = Estimation(levels, options, family, journal, progress).run()
     return Atlas.of(estimate, levels, align, poses)
-
-
-_CLOSER_THAN_PAIRS = 1.0
 
 
 def _checked_template(template: Any, subject: Subject) -> Data:
@@ -145,5 +143,5 @@ def _facts(options: Options, subjects: Sequence[Subject], start: Data | None) ->
     facts["the number of subjects"] = str(len(subjects))
     for index, subject in enumerate(subjects, start=1):
         mask = "" if subject.mask is None else f", mask {describe(loaded(subject.mask))}"
-        facts[f"subject {index}"] = f"{subject.name} ({subject.digest}{mask})"
+        facts[f"subject {index}"] = f"{subject.name} ({subject.digest or describe(subject.source)}{mask})"
     return facts

@@ -5,6 +5,7 @@ Subjects are the leaves of a fixed binary tree. A job takes a whole subtree, and
 
 import os
 from collections.abc import Callable, Sequence
+from functools import cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -41,7 +42,20 @@ def tree_sum(rows: Array) -> Array:
     """The sum over a batch, in the order in which its subjects would be summed one by one."""
     if len(rows) == 1:
         return rows[0]
-    return tree_sum(rows[: len(rows) // 2]) + tree_sum(rows[len(rows) // 2 :])
+    level = namespace(rows).zeros((1 << (len(rows) - 1).bit_length(), *rows.shape[1:]), rows.dtype)
+    level[_leaves(len(rows))] = rows
+    while len(level) > 1:
+        level = level[::2] + level[1::2]
+    return level[0]
+
+
+@cache
+def _leaves(count: int) -> np.ndarray:
+    """Where each row lies in a full tree, in which the zeros that fill the gaps change no sum."""
+    if count == 1:
+        return np.zeros(1, int)
+    half_width = 1 << ((count - 1).bit_length() - 1)
+    return np.concatenate([_leaves(count // 2), half_width + _leaves(count - count // 2)])
 
 
 class Cohort:

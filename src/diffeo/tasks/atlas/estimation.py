@@ -19,10 +19,13 @@ from diffeo.tasks.journal import Journal
 
 _BRIEF = 15  # Evaluations, in a stage that only prepares the next.
 _TEMPLATE_SOLVE = 4
+_INDEPENDENT_VALUES = 8
+_LEAST_NOISE = 0.3  # As a share of the default.
 
 
 class Estimate(NamedTuple):
     model: Model
+    noise_variance: float
     sparsity: float
     curve: np.ndarray
 
@@ -47,6 +50,8 @@ class Estimation:
     def run(self) -> Estimate:
         options = self._options
         study, model = self._coarse_to_fine()
+        if self._centred:
+            model = recentred(model)
         thins = model.space.groups is not None and options.sparsity != 0
         model = self._fit(study, model, "Fitting", options.iterations // 2 if thins else options.iterations)
         chosen, curve = Candidate(0.0, model), np.zeros((0, 3))
@@ -63,7 +68,7 @@ class Estimation:
             model, curve = chosen.model, sparsifier.curve
             if options.penalty == "points" or chosen.weight == 0:
                 model = self._fit(study, model, "Polishing", options.iterations)
-        return Estimate(self._measured(study, model), chosen.weight, curve)
+        return Estimate(self._measured(study, model), study.noise_variance, chosen.weight, curve)
 
     def _coarse_to_fine(self) -> tuple[Study, Model]:
         """The finest study, and a model that is near its minimum."""
@@ -81,6 +86,7 @@ class Estimation:
             if factor < factors[0] and not isinstance(given, Space):
                 model = self._refined(model, levels.scale * factor)
             model = self._on_grid_of(study, model)
+            study = self._with_learned_noise(study, model)
             model = self._fit(
                 replace(study, free=study.free._replace(geometry=False)), model, "Aligning", _BRIEF
             )
@@ -112,6 +118,18 @@ class Estimation:
             self._progress,
         )
 
+    def _with_learned_noise(self, study: Study, model: Model) -> Study:
+        """Signals differ in height as well as in timing, and a warp that chased all of it would pinch peaks.
+
+        So the noise is as large as what is still unexplained, which counts as a few independent values.
+        """
+        if self._options.noise_variance or not isinstance(model.template, Image) or model.space.ndim > 1:
+            return study
+        unexplained = float(np.mean(self._measured(study, model).losses))  # type: ignore[arg-type]
+        return replace(
+            study, noise_variance=max(unexplained / _INDEPENDENT_VALUES, _LEAST_NOISE * study.noise_variance)
+        )
+
     def _on_grid_of(self, study: Study, model: Model) -> Model:
         """`model`, with an image template on the study's grid and in its photometric basis."""
         cohort = study.subjects.cohort
@@ -125,8 +143,6 @@ class Estimation:
 
     def _fit(self, study: Study, model: Model, stage: str, iterations: int) -> Model:
         iterations = min(iterations, self._options.iterations)
-        if self._centred:
-            model = recentred(model)
         if not self._alternates:
             return fit(study, model, stage, iterations, study.free)
         for _ in range(-(-iterations // (2 * _BRIEF))):

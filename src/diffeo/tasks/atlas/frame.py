@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -17,10 +18,12 @@ from diffeo.tasks.atlas.intensity import common_range
 from diffeo.tasks.atlas.subjects import Subject
 from diffeo.tasks.pose import find_pose
 from diffeo.tasks.procrustes import generalized_procrustes
+from diffeo.tasks.spans import are_stretched, matching_ends
 from diffeo.tasks.workers import Workers
 
 _MOST_EXAMPLES = 8
 _EXAMPLE_SAMPLES = 2**22
+_MOST_SIGNALS_COMPARED = 40
 
 
 def standardised(subjects: list[Subject]) -> list[Subject]:
@@ -48,6 +51,8 @@ def poses_from(
     """`(n, ndim + 1, ndim + 1)`: the matrices that carry `reference` onto each subject."""
     if align == "none":
         return np.tile(np.eye(reference.ndim + 1), (len(subjects), 1, 1))
+    if align == "ends":
+        return np.stack([matching_ends(reference.bounds, subject.bounds) for subject in subjects])
     pieces = np.array_split(np.arange(len(subjects)), min(len(subjects), workers.pieces(is_heavy=True)))
     handle = workers.share(reference)
     jobs = [(handle, tuple(subjects[k] for k in piece), align, loss, device) for piece in pieces]
@@ -60,6 +65,9 @@ def central_poses(
     """Poses from a frame in which the subjects have their mean size and proportions."""
     if isinstance(loss, Landmarks) and align in ("rigid", "similarity"):
         return generalized_procrustes([subject.load() for subject in subjects], align == "similarity").poses
+    if align == "ends":
+        span = np.mean([subject.bounds for subject in subjects], axis=0)
+        return np.stack([matching_ends(span, subject.bounds) for subject in subjects])
     extents = np.log([np.ptp(subject.bounds, axis=1).sum() for subject in subjects])
     reference = subjects[np.abs(extents - np.median(extents)).argmin()].load()
     poses = poses_from(reference, subjects, align, loss, workers, device)
@@ -71,6 +79,14 @@ def central_poses(
     centre = reference.bounds.mean(axis=1)
     undo[:-1, -1] = centre - undo[:-1, :-1] @ centre
     return poses @ undo
+
+
+def needs_stretching(subjects: Sequence[Subject]) -> bool:
+    """Whether the subjects are signals whose ends should be matched."""
+    if subjects[0].kind != "1D image" or not all(np.ptp(subject.bounds) for subject in subjects):
+        return False
+    signals: list[Any] = [s.load() for s in subjects[:: -(-len(subjects) // _MOST_SIGNALS_COMPARED)]]
+    return are_stretched(signals)
 
 
 def posed(subjects: Sequence[Subject], poses: np.ndarray) -> list[Subject]:

@@ -40,6 +40,7 @@ class Atlas(Storable, kind="atlas"):
         grids: The distinct grids of the subjects, of which subject i has number `grid_numbers[i]`.
         intensities: The levels of dark and bright in the median subject.
         rescales: Whether subjects are scaled to those levels, because they came in several units.
+        align: The kind of pose. "ends" stretches the template over each signal's span.
         residuals: `(n,)`: the loss between each subject and its warped template.
         ignored: `(n,)`: how many missing values or landmarks were left out.
         sparsity: The penalty's weight.
@@ -80,7 +81,7 @@ class Atlas(Storable, kind="atlas"):
             grid_numbers=np.array([numbers[subject.grid] for subject in subjects]),
             align=align,
             loss=levels.loss,
-            noise_variance=float(levels.noise_variance),
+            noise_variance=float(estimate.noise_variance),
             intensities=median_range([subject.intensities for subject in subjects]),
             rescales=subjects[0].common_intensities is not None,
             residuals=np.asarray(model.losses),

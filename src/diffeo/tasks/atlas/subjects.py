@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from diffeo import io
-from diffeo.data.coerce import Data, as_data, grid_of
+from diffeo.data.coerce import Data, as_data
 from diffeo.data.grid import Grid
 from diffeo.data.image import Image
 from diffeo.data.interpolation import resample
@@ -20,6 +20,7 @@ from diffeo.io.folders import holds_many
 from diffeo.kernels.devices import to_host
 from diffeo.tasks.atlas.intensity import intensity_range, rescaled, with_colours
 from diffeo.tasks.journal import describe
+from diffeo.tasks.spans import known_span
 from diffeo.tasks.workers import Workers
 
 
@@ -29,7 +30,7 @@ class Subject:
 
     source: Path | Data
     name: str
-    digest: str
+    digest: str  # Of a file's content.
     grid: Grid | None  # None for a shape.
     bounds: np.ndarray
     size: int  # Samples or points.
@@ -159,7 +160,8 @@ def _inspect(source: Any, mask: Any, index: int, grid: Grid | None) -> Subject:
         data = data.replace(array=to_host(data.array))
     name = data.name or str(index)
     label = _label(source, name)
-    facts = source if isinstance(source, Path) else data, name, describe(data), grid_of(data), data.bounds
+    facts = (source, name, describe(data)) if isinstance(source, Path) else (data, name, "")
+    grid = data.grid if isinstance(data, Image) else None
     if isinstance(data, Shape):
         if mask is not None:
             raise InputError(
@@ -167,12 +169,14 @@ def _inspect(source: Any, mask: Any, index: int, grid: Grid | None) -> Subject:
             )
         if not np.ptp(data.bounds, axis=1).any():
             raise InputError(f"{label} has all its points in one place.")
-        return Subject(*facts, len(data.points), int((~data.present).sum()))
+        return Subject(*facts, grid, data.bounds, len(data.points), int((~data.present).sum()))
     counted = data if mask is None else _masked(data, mask)
     intensities = intensity_range(counted, label)
     extremes = float(np.nanmin(counted.array)), float(np.nanmax(counted.array))
     missing = int(np.isnan(data.array).sum())
-    return Subject(*facts, data.grid.size, missing, data.n_channels, intensities, extremes, mask)
+    return Subject(
+        *facts, grid, known_span(data), data.grid.size, missing, data.n_channels, intensities, extremes, mask
+    )
 
 
 def _misfits(subjects: list[Subject]) -> list[str]:

@@ -89,6 +89,11 @@ def _common_grid(subjects: Sequence[Subject]) -> Grid:
     grids = [grid for subject in subjects if (grid := subject.posed_grid)]
     if len(set(grids)) == 1:
         return grids[0]
+    if grids[0].ndim == 1 and any(subject.pose is not None for subject in subjects):
+        spans = [np.linalg.solve(s.pose, [s.bounds[0], [1, 1]])[0] for s in subjects if s.pose is not None]
+        return Grid.spanning(
+            np.median(spans, axis=0), [int(np.median([s.size - s.missing // s.channels for s in subjects]))]
+        )
     nearest = min(
         subjects,
         key=lambda s: 0 if s.pose is None else np.abs(s.pose[:-1, :-1] - np.eye(len(s.bounds))).sum(),
