@@ -56,6 +56,7 @@ HOMES = {
     "modes": "tasks.pca",
     "posterior": "tasks.posterior.result",
     "procrustes": "tasks.procrustes",
+    "augmentation": "tasks.augmentation",
     "registration": "tasks.register",
 }
 

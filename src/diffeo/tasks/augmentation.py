@@ -1,0 +1,210 @@
+"""New training examples from the deformations within each class, after Hauberg et al. (2016)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from diffeo.data import checks
+from diffeo.data.coerce import as_data, grid_of
+from diffeo.data.image import Image
+from diffeo.data.pyramid import filled, shrink
+from diffeo.data.storable import Storable
+from diffeo.errors import InputError
+from diffeo.kernels.threads import parallel_map, serial_blas
+from diffeo.losses import SSD
+from diffeo.spaces.space import Space
+from diffeo.tasks.choices import choose_family
+from diffeo.tasks.levels import Term, descend
+from diffeo.tasks.matching import matching
+from diffeo.tasks.pca import Modes, pca
+
+_DETAILS = 4  # Across an image, in the default space.
+_SAMPLES_PER_DETAIL = (2, 8)  # At the coarse and the fine level.
+_ITERATIONS = 20
+_DRAWS_AT_ONCE = 2**22  # In samples of images.
+
+
+class Augmented(NamedTuple):
+    """New examples, each drawn from the original at its index in `sources`."""
+
+    images: Any
+    labels: np.ndarray
+    label_maps: Any
+    sources: np.ndarray
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Augmentation(Storable, kind="augmentation"):
+    """For each of `classes`, a Gaussian of mean zero over the parameters of `space`, in `modes`."""
+
+    space: Space
+    classes: np.ndarray
+    modes: tuple[Modes, ...]
+
+    def warps(self, labels: ArrayLike, rng: int | np.random.Generator = 0) -> Any:
+        """A batch of warps: one draw for each of `labels`."""
+        return self.space.exp(self._drawn(_checked_labels(labels), np.random.default_rng(rng)))
+
+    def sample(
+        self,
+        images: Any,
+        labels: ArrayLike,
+        n: int,
+        rng: int | np.random.Generator = 0,
+        label_maps: Any = None,
+    ) -> Augmented:
+        """`n` warped copies of `images`, which take turns, each under a draw for its class.
+
+        `label_maps`, one for each image, move with them and gain no new label. Arrays give stacked arrays,
+        and `Image`s a list.
+        """
+        originals, classes = _checked_examples(images, labels)
+        if label_maps is not None and len(label_maps) != len(originals):
+            raise InputError(f"There are {len(label_maps)} label maps for {len(originals)} images.")
+        generator, count = np.random.default_rng(rng), len(originals)
+        sources = np.resize(generator.permutation(count), checks.count(n, "n"))
+        params, grid = self._drawn(classes[sources], generator), originals[0].grid
+
+        def warped(things: Any, interpolation: str) -> Any:
+            moved: list[Any] = [None] * n
+            for first in range(min(n, count)):
+                turns = np.arange(first, n, count)
+                for rows in np.array_split(
+                    turns, min(len(turns), 1 + len(turns) * grid.size // _DRAWS_AT_ONCE)
+                ):
+                    warps = self.space.exp(params[rows]).between(grid, grid)
+                    for row, thing in zip(
+                        rows, warps.apply(things[sources[first]], None, interpolation), strict=True
+                    ):
+                        moved[row] = thing
+            return np.array(moved) if isinstance(moved[0], np.ndarray) else moved
+
+        maps = None if label_maps is None else warped(label_maps, "labels")
+        return Augmented(warped(images, "linear"), classes[sources], maps, sources)
+
+    def _drawn(self, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        if unknown := set(labels.tolist()) - set(self.classes.tolist()):
+            raise InputError(f"labels holds {sorted(unknown)}, but the classes are {self.classes.tolist()}.")
+        params = np.empty((len(labels), *self.space.shape), np.float32)
+        for label, modes in zip(self.classes, self.modes, strict=True):
+            if (chosen := labels == label).any():
+                params[chosen] = modes.sample(int(chosen.sum()), rng)
+        return params
+
+    def __repr__(self) -> str:
+        return f"Augmentation({len(self.classes)} classes in {self.space!r})"
+
+
+@serial_blas()
+def learn_augmentation(
+    images: Any,
+    labels: ArrayLike,
+    space: str | Space = "cpab",
+    *,
+    scale: float | None = None,
+    neighbours: int = 5,
+    per_class: int = 50,
+    noise_variance: float | None = None,
+) -> Augmentation:
+    """Register pairs of images within each class, and fit a Gaussian to their parameters.
+
+    A class with a single image borrows the deformations of all the others.
+
+    Args:
+        images: Signals, pictures or volumes on one grid, as arrays or `Image`s.
+        labels: The class of each.
+        space: "cpab", "lddmm", or a `Space`.
+        scale: The cell side or kernel width, if `space` is a name. Default: a quarter of the images' side.
+        neighbours: How many of the most similar images in its class each is registered to.
+        per_class: The most images of one class to learn from.
+        noise_variance: As for `register`.
+    """
+    originals, classes = _checked_examples(images, labels)
+    neighbours, per_class = (
+        checks.count(neighbours, "neighbours"),
+        checks.count(per_class, "per_class", least=2),
+    )
+    if not isinstance(space, Space):
+        side = (
+            np.diff(originals[0].bounds).max() / _DETAILS
+            if scale is None
+            else checks.positive(scale, "scale")
+        )
+        space = choose_family(space, originals).for_data(originals[:1], side)
+    elif scale is not None or space.ndim != originals[0].ndim:
+        raise InputError(
+            f"A given space must be {originals[0].ndim}-dimensional like the images, and takes no scale."
+        )
+    variance = (
+        SSD().noise_variance(originals)
+        if noise_variance is None
+        else checks.positive(noise_variance, "noise_variance")
+    )
+
+    names, found = np.unique(classes), []
+    for name in names:
+        members = np.flatnonzero(classes == name)
+        group = [originals[k] for k in members[:: -(-len(members) // per_class)]]
+        found.append(_within_class(group, space, neighbours, variance))
+    pooled = np.concatenate(found)
+    if len(pooled) == 0:
+        raise InputError("No class has two images, so there is no deformation to learn from.")
+    # Either image of a pair could be the moving one, so the warps come with their opposites.
+    modes = [
+        pca(space, np.concatenate([rows, -rows])) for rows in (own if len(own) else pooled for own in found)
+    ]
+    return Augmentation(space, names, tuple(modes))
+
+
+def _checked_labels(labels: ArrayLike) -> np.ndarray:
+    classes = np.asarray(labels)
+    classes = classes.astype(str) if classes.dtype == object else classes
+    if classes.ndim != 1 or classes.size == 0 or (classes != classes).any():
+        raise InputError(f"labels must be a list of classes without NaN, but has shape {classes.shape}.")
+    return classes
+
+
+def _checked_examples(images: Any, labels: ArrayLike) -> tuple[list[Any], np.ndarray]:
+    classes = _checked_labels(labels)
+    if len(images) != len(classes):
+        raise InputError(f"There are {len(images)} images and {len(classes)} labels.")
+    originals = [as_data(image, f"images[{k}]", grid_of(images[0])) for k, image in enumerate(images)]
+    first = originals[0]
+    for k, image in enumerate(originals):
+        if not (isinstance(image, Image) and isinstance(first, Image)) or (image.grid, image.n_channels) != (
+            first.grid,
+            first.n_channels,
+        ):
+            raise InputError(
+                f"images must share one grid and their channels, but the first is {first!r} and images[{k}] is {image!r}."
+            )
+    return originals, classes
+
+
+def _within_class(images: Sequence[Image], space: Space, neighbours: int, variance: float) -> np.ndarray:
+    """The parameters that carry each image onto its nearest neighbours."""
+    from scipy.spatial.distance import pdist, squareform
+
+    if len(images) < 2:
+        return np.empty((0, *space.shape), np.float32)
+    levels = [[shrink(image, space.scale / samples) for image in images] for samples in _SAMPLES_PER_DETAIL]
+    distances = squareform(pdist([filled(image).channels().ravel() for image in levels[-1]]))
+    np.fill_diagonal(distances, np.inf)
+    nearest = distances.argsort(axis=1, kind="stable")[:, : min(neighbours, len(images) - 1)]
+
+    def registered(index: int) -> np.ndarray:
+        params = np.zeros((nearest.shape[1], *space.shape), images[0].grid.precision)
+        for level in levels:
+            match = matching(level[index], [level[k] for k in nearest[index]], SSD(), dtype=params.dtype)
+            options: dict[str, Any] = {
+                "iterations": _ITERATIONS,
+                "tolerance": 1e-2,
+                "first_step": 0.2 * space.scale,
+            }
+            params = descend(space, params, [Term(match, 0.5 / variance)], **options)[1]
+        return params
+
+    return np.concatenate(parallel_map(registered, range(len(images))))

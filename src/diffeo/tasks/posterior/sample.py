@@ -1,0 +1,230 @@
+"""Markov chain Monte Carlo over a space's parameters."""
+
+import itertools
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from diffeo import limits
+from diffeo.data import checks
+from diffeo.data.image import Image
+from diffeo.errors import InputError
+from diffeo.extras import require
+from diffeo.kernels.threads import serial_blas
+from diffeo.losses import Landmarks, Loss
+from diffeo.losses.landmarks import shared_landmarks
+from diffeo.progress import Listener, Progress
+from diffeo.solvers.hamiltonian import Hamiltonian, laplace_factor
+from diffeo.solvers.lbfgs import minimize
+from diffeo.solvers.metropolis import Metropolis
+from diffeo.spaces.space import Space
+from diffeo.tasks.choices import choose_loss
+from diffeo.tasks.levels import sample_weights
+from diffeo.tasks.matching import matching
+from diffeo.tasks.pairs import Pair, checked_pairs
+from diffeo.tasks.posterior.density import Density
+from diffeo.tasks.posterior.result import WORST_RHAT, Posterior
+from diffeo.tasks.register import register
+
+_WARMUP = {"hmc": 300, "metropolis": 3000}
+# Each stage of Metropolis' warm-up: its share of the steps, its temperature, and its share of the modes.
+_ANNEALING = ((0.15, 64.0, 1 / 8), (0.15, 16.0, 1 / 4), (0.15, 4.0, 1 / 2), (0.15, 2.0, 1.0), (0.4, 1.0, 1.0))
+_POINTS_PER_CALL = 4000  # Below this many, a call costs mostly overhead, and Metropolis looks ahead.
+_MOST_LOOKAHEAD = 6
+_NOISE_ROUNDS = 12
+
+
+class ConvergenceWarning(UserWarning):
+    """The chains disagree, so their draws do not yet describe the posterior."""
+
+
+@serial_blas()
+def sample_posterior(
+    moving: Any,
+    fixed: Any,
+    space: Any,
+    noise_variance: float | None = None,
+    draws: int = 1000,
+    chains: int = 4,
+    rng: int | np.random.Generator = 0,
+    *,
+    sampler: str = "hmc",
+    warmup: int | None = None,
+    thin: int = 1,
+    loss: Any = "auto",
+    mask: Any = None,
+    align: str = "auto",
+    scale: float | None = None,
+    progress: Listener | None = None,
+) -> Posterior:
+    """Draw warps from moving to fixed, in proportion to exp(-loss / (2 · noise_variance) - energy).
+
+    Args:
+        moving, fixed: Two images, arrays, shapes or paths.
+        space: A `Space`, or a name as for `register`. The pose is fitted once, and not sampled.
+        noise_variance: Of one intensity or coordinate. Default: estimated for landmarks, else the loss's.
+        draws: For each chain.
+        chains: They advance together, as the rows of one batch.
+        sampler: "hmc", Hamiltonian Monte Carlo that tunes itself; or "metropolis", which needs no gradient.
+        warmup: The iterations that tune the sampler and are not kept. Default: 300, or 3,000 for Metropolis.
+        thin: Keep one iteration in this many.
+        loss: As for `register`, but "auto" is the squared differences for images.
+        mask, align, scale, progress: As for `register`.
+    """
+    statistics = require("arviz_stats.base", "mcmc").array_stats
+    checks.one_of(sampler, _WARMUP, "sampler")
+    draws, chains, thin = (
+        checks.count(draws, "draws"),
+        checks.count(chains, "chains"),
+        checks.count(thin, "thin"),
+    )
+    warmup = _WARMUP[sampler] if warmup is None else checks.count(warmup, "warmup", least=0)
+    pair = _single_pair(moving, fixed, mask)
+    loss = choose_loss(loss, [pair.moving, pair.fixed], atlas=True)
+    if isinstance(space, Space):
+        _check_size(space, chains * draws)
+    # Metropolis finds the mode for itself, and takes only the pose and the space from here.
+    options = {"noise_variance": noise_variance, "iterations": None if sampler == "hmc" else 1}
+    found = register(pair.moving, pair.fixed, space, loss, pair.mask, align, scale=scale, **options)
+    _check_size(found.space, chains * draws)
+
+    posed, generator = pair.posed(found.pose.matrix).ready(np), np.random.default_rng(rng)
+    density = _density(posed, loss, found.space, found.params, noise_variance)
+    mode = density.coordinates(found.params)[0]
+    if noise_variance is None and loss == Landmarks():
+        mode = _estimate_noise(
+            density, mode, shared_landmarks(posed.moving, posed.fixed).sum() * found.space.ndim
+        )
+    if sampler == "hmc":
+        tick = _ticker(progress, warmup + draws)
+        states, acceptance = _hamiltonian(density, mode, chains, warmup, generator, tick).sample(
+            draws, thin, tick
+        )
+    else:
+        points = posed.fixed.grid.size if isinstance(posed.fixed, Image) else len(posed.moving.points)
+        lookahead = int(np.clip(_POINTS_PER_CALL // (points * chains), 1, _MOST_LOOKAHEAD))
+        tick = _ticker(progress, len(_ANNEALING) + 1)
+        walkers = _metropolis(density, chains, warmup, lookahead, generator, tick)
+        states, acceptance = walkers.sample(density.misfit, draws, thin)
+        tick()
+
+    params = density.params(states)
+    rhat, ess = _diagnostics(statistics, params)
+    posterior = Posterior(
+        params, found.space, found.pose, pair.moving, rhat, ess, acceptance, density.noise_variance, sampler
+    )
+    if not posterior.converged:
+        warnings.warn(
+            f"The chains disagree: R-hat reaches {rhat.max():.2f}, and should stay below {WORST_RHAT}. "
+            "Raise draws, warmup or noise_variance, or use a smaller space.",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
+    return posterior
+
+
+def _single_pair(moving: Any, fixed: Any, mask: Any) -> Pair:
+    pair, *others = checked_pairs(moving, fixed, mask)
+    if others:
+        raise InputError(
+            "One noise variance cannot describe several kinds of data. Pass one image or shape each."
+        )
+    return pair
+
+
+def _check_size(space: Space, draws: int) -> None:
+    limits.SAMPLED_PARAMETERS.check(
+        space.dim, f"Sampling in {space!r}", "Use a coarser space or a larger scale."
+    )
+    limits.DRAWN_VALUES.check(space.dim * draws, "The posterior", "Keep fewer draws, with thin.")
+
+
+def _density(
+    pair: Pair, loss: Loss, space: Space, start: np.ndarray, noise_variance: float | None
+) -> Density:
+    variance = float(noise_variance or loss.noise_variance([pair.moving, pair.fixed]))
+    dtype, weights = start.dtype, None
+    if isinstance(pair.moving, Image):
+        weights = sample_weights(pair, space.exp(start), dtype)
+    elif math.sqrt(variance) < 1e-4 * np.abs(pair.moving.bounds).max():
+        dtype = np.dtype(np.float64)  # Rounding would be a noticeable part of the noise.
+    return Density(space, matching(pair.moving, [pair.fixed], loss, weights, dtype), variance, dtype)
+
+
+def _laplace(density: Density, start: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mode near `start`, and a factor of the covariance of the Gaussian that fits there."""
+    density.freeze_steps(start[None])
+    factor = laplace_factor(density.energy, start)
+    covariance = factor.T @ factor
+    minimum = minimize(density.energy, start[None], precondition=lambda g: g @ covariance, first_step=None)
+    density.freeze_steps(minimum.x)
+    return minimum.x[0], laplace_factor(density.energy, minimum.x[0], factor)
+
+
+def _estimate_noise(density: Density, mode: np.ndarray, observations: int) -> np.ndarray:
+    """Set the noise variance to that of the residuals, less the freedom the warp used. Returns the new mode."""
+    default = density.noise_variance
+    for _ in range(_NOISE_ROUNDS):
+        mode, factor = _laplace(density, mode)
+        freedom = max(observations - (len(mode) - (factor**2).sum()), 0.0)
+        # The default counts as one more residual, for when the warp can pass through every landmark.
+        previous, density.noise_variance = (
+            density.noise_variance,
+            float(density.loss(mode[None])[0] + default) / (freedom + 1),
+        )
+        if abs(math.log(density.noise_variance / previous)) < 0.02:
+            break
+    return mode
+
+
+def _hamiltonian(
+    density: Density,
+    start: np.ndarray,
+    chains: int,
+    warmup: int,
+    rng: np.random.Generator,
+    tick: Callable[[], None],
+) -> Hamiltonian:
+    mode, factor = _laplace(density, start)
+    nearby = mode + rng.standard_normal((max(chains, 16), len(mode))) @ factor
+    density.freeze_steps(nearby)
+    sampler = Hamiltonian(density.energy, nearby[:chains], factor, rng)
+    sampler.warm_up(warmup, tick)
+    return sampler
+
+
+def _metropolis(
+    density: Density,
+    chains: int,
+    warmup: int,
+    lookahead: int,
+    rng: np.random.Generator,
+    tick: Callable[[], None],
+) -> Metropolis:
+    dim = density.space.dim
+    sampler = Metropolis(np.zeros((chains, dim)), density.coordinates(np.eye(dim)), rng, lookahead)
+    density.freeze_steps(rng.standard_normal((16, dim)))
+    for share, temperature, modes in _ANNEALING:
+        sampler.anneal(density.misfit, round(share * warmup), temperature, math.ceil(modes * dim))
+        density.freeze_steps(sampler.x)
+        tick()
+    return sampler
+
+
+def _diagnostics(statistics: Any, params: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    chains, draws = params.shape[:2]
+    # R-hat needs two chains, so a single one is compared with its own second half.
+    halves = params if chains > 1 else params[0, : draws // 2 * 2].reshape(2, -1, *params.shape[2:])
+    if halves.shape[1] < 4:
+        return np.full(params.shape[2:], np.inf), np.zeros(params.shape[2:])
+    with np.errstate(divide="ignore", invalid="ignore"):
+        rhat = statistics.rhat(halves, chain_axis=0, draw_axis=1)
+        return np.where(np.isnan(rhat), np.inf, rhat), statistics.ess(params, chain_axis=0, draw_axis=1)
+
+
+def _ticker(progress: Listener | None, total: int) -> Callable[[], None]:
+    done = itertools.count(1)
+    return lambda: progress(Progress("Sampling", next(done), total)) if progress else None
