@@ -40,11 +40,11 @@ def window(image: Image) -> tuple[float, float]:
     values = values[np.isfinite(values)]
     if len(values) == 0:
         return 0.0, 1.0
-    low, high = np.quantile(values, [0.002, 0.998])
+    low, bright, high = np.quantile(values, [0.002, 0.98, 0.998])
     if low == high:
         low, high = values.min(), values.max()
-    if -0.3 * high < low < 0:  # The overshoot of a fitted template, around a black background.
-        low = 0.0
+    if -0.3 * high < low < 0:  # The overshoot of a fitted template, around black and white.
+        low, high = 0.0, max(bright, 0.7 * high)
     return float(low), float(high if high > low else low + 1)
 
 

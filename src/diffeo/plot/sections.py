@@ -118,7 +118,7 @@ class Sections(View):
         return marks
 
     def jacobian(self, warp: Warp) -> Scene:
-        count = min(self.resolution, 192 // len(self.panes))
+        count = min(self.resolution, 128 if len(self.panes) == 1 else 64)
         colours, key = ratio_colours(self.determinants(self.lattice(count), warp))
         return self.scene(self._rasters(colours, count), key=key)
 

@@ -56,11 +56,14 @@ class View(ABC):
         self, first: Data, warp: Warp | None, second: Data, second_warp: Warp | None = None
     ) -> list[Mark]:
         """The first in magenta and the second in green."""
-        return self.data(second, second_warp, GREEN) + self.data(first, warp, MAGENTA)
+        under = self.data(second, second_warp, GREEN)
+        # Wider lines and dots show from under those that match them.
+        under = [m._replace(width=1.7 * m.width) if isinstance(m, Lines | Dots) else m for m in under]
+        return under + self.data(first, warp, MAGENTA)
 
     def dots(self, points: np.ndarray, colour: str = ORANGE) -> list[Mark]:
         placed = self.place(points[:, None])[:, 0]
-        return [Dots(placed, colour, float(np.clip(45 / np.sqrt(len(points) + 1), 1.5, 6)))]
+        return [Dots(placed, colour, float(np.clip(36 / np.sqrt(len(points) + 1), 1.5, 5)))]
 
     def arrows(self, points: np.ndarray, vectors: np.ndarray, colour: str = ORANGE) -> list[Mark]:
         ends = self.place(np.stack([points, points + vectors], axis=1))

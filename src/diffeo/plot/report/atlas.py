@@ -191,5 +191,7 @@ def _fit(atlas: "Atlas") -> Section:
         (atlas.names[k], f"{residual:.4g}", f"{size:.4g}") for k, residual, size in zip(*columns, strict=True)
     ]
     note = f"A residual is the {type(atlas.loss).__name__} loss between a subject and its reconstruction. "
-    note += f"The table lists {'the' if len(worst) == len(rows) else f'the {len(rows)} worst'} fits, the worst first."
+    note += "The table starts with the worst fit" + (
+        f", and stops at {len(rows)}." if len(rows) < len(worst) else "."
+    )
     return Section("Fit", note, cards, 3, [("Subject", "Residual", "Distance from the mean warp"), *rows])

@@ -21,7 +21,7 @@ from diffeo.spaces.warp import Warp
 
 RESOLUTION = 320
 _MOST_CHANNELS = 6
-_PROBES = 30_000
+_PROBES = 16_000
 
 
 class Panel(NamedTuple):
@@ -148,4 +148,5 @@ def convergence_card(history: np.ndarray) -> Card:
     shown = spread(len(values), 1000)
     positive = bool((values > 0).all()) and values.max() > 30 * values.min()
     line = Lines(curves(shown, np.log10(values[shown]) if positive else values[shown]), BLUE, 1.6)
-    return card("Convergence", chart([line], "iteration", "log₁₀ objective" if positive else "objective"))
+    scene = chart([line], "iteration", "log₁₀ objective" if positive else "objective")
+    return card("Convergence; the objective changes from stage to stage", scene)

@@ -31,7 +31,7 @@ def registration_page(result: "Registration") -> Page:
     }
     return Page(
         f"{moving.name or 'Moving'} onto {fixed.name or 'fixed'}",
-        f"A registration of {page.describe(moving)} onto {page.describe(fixed)}. {page.ending(result.converged)}",
+        f"From {page.describe(moving)} to {page.describe(fixed)}. {page.ending(result.converged)}",
         facts,
         [
             *(_comparison(result, *pair) for pair in zip(movings, fixeds, strict=True)),
@@ -86,5 +86,5 @@ def _deformation(result: "Registration", view: View, moving: Data, warp: Warp) -
         cards.append(card("Control points and momenta", view.scene(marks)))
     if len(result.history) > 1:
         cards.append(page.convergence_card(result.history))
-    note = "Where the moving data lies, without the pose. A determinant above 1 expands, and one below 1 shrinks."
+    note = "Shown on the moving data, without the pose. The warp expands where its determinant is above 1."
     return Section("The warp", note, cards, page.columns_for(moving, 3))
