@@ -37,11 +37,16 @@ def saved(tmp_path):
         'sep=,\nx,y\nmm,mm\n"1,5","20,25"\n3,"-4,5"\n"0,25",6\n',
         " \tArea\tX\tY\n1\t0\t1.5\t20.25\n2\t0\t3\t-4.5\n3\t0\t0.25\t6\n",
         "# x y\n  1.5   20.25\n  3.0   -4.5\n  0.25   6.0\n",
+        "Author,Ann\nx,y\n-,-\n1.5,20.25\n3,-4.5\n0.25,6\nTotal: 3\n",
         "nose,1.5,20.25\near,3,-4.5\neye,0.25,6\n",
     ],
 )
 def test_landmarks_as_people_save_them(saved, text, encoding):
     assert diffeo.read(saved(text, encoding=encoding)).points.tolist() == POINTS
+
+
+def test_utf8_wins_over_the_windows_code_page(saved):
+    assert diffeo.read(saved("x,y\n−1,2\n−3,4\n")).points.tolist() == [[-1, 2], [-3, 4]]
 
 
 def test_missing_landmarks_keep_their_place(saved):
@@ -132,6 +137,8 @@ def test_ambiguity_is_named_with_the_option_that_settles_it(saved, text, option,
         ("time,a,b\n0,1,2\n1,oops,3\n2,4,5\n", "Line 3 has 'oops'"),
         ("time,a,b\n0,1,2\n1,2,3\n1,4,5\n", "time 1 comes again on line 4"),
         ("date,a,b\n01/02/2024,1,2\n02/02/2024,2,3\n03/02/2024,4,5\n", "2024-01-31"),
+        ("id,t,v\na,0,#DIV/0!\na,1,2\nb,0,1\nb,1,2\n", "Line 2 has '#DIV/0!'"),
+        ("time,a\n#REF!,1\n1,2\n2,3\n3,1\n", "#REF!"),
         ("x,y\n", "no numbers"),
         ("\n\n", "empty"),
     ],

@@ -20,11 +20,15 @@ _COMMANDS = {
         "momenta": "warps",
         "encode": "populations",
         "sample": "populations",
+        "animate": "warps",
         "info": "info",
     },
     "Statistics": {
         "compare": "populations",
         "posterior": "pairs",
+        "monotone": "curves",
+        "distribution": "curves",
+        "augment": "augmentation",
     },
 }
 

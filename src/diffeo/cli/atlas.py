@@ -11,7 +11,7 @@ from cyclopts import Parameter
 
 import diffeo
 from diffeo.cli import display, inputs, options
-from diffeo.cli.output import ANY_SUFFIX, ResultFolder, check_apart, write_like
+from diffeo.cli.output import ANY_SUFFIX, ResultFolder, check_apart, check_not_input, write_like
 from diffeo.errors import InputError
 from diffeo.io.spreadsheet import write_table
 
@@ -57,10 +57,7 @@ def atlas(
         iterations: The most evaluations in one stage.
         checkpoint: Keep the state in the results' folder, so that the same command resumes after any stop.
     """
-    if any(path.resolve() == output.resolve() for path in subjects):
-        raise InputError(
-            f"{output} holds the subjects, and the template would become one. Choose another -o."
-        )
+    check_not_input(output, subjects)
     with _folder(output, overwrite) as folder:
         named = inputs.subject_files(subjects)
         found = inputs.subjects(named, reading)

@@ -106,6 +106,11 @@ class ResultFolder:
             )
 
 
+def check_not_input(output: Path, given: Sequence[Path]) -> None:
+    if any(path.resolve() == output.resolve() for path in given):
+        raise FileError(f"{output} holds the subjects, and results would join them. Choose another -o.")
+
+
 def check_apart(other: Path) -> None:
     """Refuse a folder that holds another command's main result, since both write report.html."""
     if other.exists():
@@ -124,14 +129,17 @@ def check_file(path: Path, overwrite: bool) -> None:
         _check_writable(path.parent)
 
 
-def write_like(stem: Path, data: Data, model: Path | None = None) -> None:
-    """Write data in the format of the file that it was made from, or in a near one that loses nothing."""
+def write_like(stem: Path, data: Data, model: Path | None = None) -> Path:
+    """Write data in the format of the file that it was made from, or in a near one that can hold it."""
     suffix = formats.suffix_of(model) if model else ""
     suffix = ".png" if suffix in _LOSSY else _IN_ONE_FILE.get(suffix, suffix)
-    for choice in (suffix, *_usual_suffixes(data)):
+    *choices, last = (stem.with_name(stem.name + end) for end in (suffix, *_usual_suffixes(data), ".diffeo"))
+    for path in choices:
         with suppress(InputError):
-            return files.write(stem.with_name(stem.name + choice), data)
-    return files.write(stem.with_name(f"{stem.name}.diffeo"), data)
+            files.write(path, data)
+            return path
+    files.write(last, data)
+    return last
 
 
 def write_map(stem: Path, values: Any, data: Data) -> None:

@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
+import numpy as np
 from cyclopts import Parameter
 
 import diffeo
+from diffeo import io
 from diffeo.cli import inputs, options
 from diffeo.cli.output import ResultFolder, check_file, in_type_of
+from diffeo.data import checks
 from diffeo.data.coerce import Data
 from diffeo.errors import InputError
 from diffeo.io import deformetrica, formats
@@ -34,6 +37,7 @@ class Which:
 
 
 _AS_STORED = Which()
+_FRAMES = 21
 
 
 def apply(
@@ -113,9 +117,37 @@ def jacobian(
     found = which.warp(warp)
     determinants = found.jacobian_map(inputs.grid(reference, found.source, "--reference"))
     diffeo.write(output, determinants)
-    print(
-        f"The Jacobian determinant runs from {determinants.array.min():.3g} to {determinants.array.max():.3g}."
-    )
+    low, high = determinants.array.min(), determinants.array.max()
+    print(f"The Jacobian determinant runs from {low:.3g} to {high:.3g}.")
+
+
+def animate(
+    result: Path,
+    data: Path | None = None,
+    /,
+    *,
+    output: Annotated[Path, Parameter(alias="-o")],
+    mode: int = 1,
+    times: tuple[float, float] = (0.0, 1.0),
+    overwrite: options.Overwrite = False,
+    reading: options.Reading = options.DEFAULT_READING,
+) -> None:
+    """Write a GIF of an atlas's mode, or of data moving along a warp.
+
+    Args:
+        result: An atlas.diffeo, or a warp.diffeo if DATA follows.
+        data: What moves along the warp, which is shown without its pose.
+        output: The GIF file.
+        mode: Which of an atlas's modes, from 1.
+        times: Where a warp's film starts and ends. 0 is no warp, 1 is the whole, and beyond exaggerates.
+    """
+    check_file(output, overwrite)
+    if data is None:
+        diffeo.plot.animate_mode(output, inputs.atlas(result), mode=checks.count(mode, "--mode") - 1)
+    else:
+        found = _AS_STORED.warp(result)
+        moving = inputs.placed(io.read_data(data, **reading.given), data, found.source)
+        diffeo.plot.animate_warp(output, _without_pose(found), moving, times=np.linspace(*times, _FRAMES))
 
 
 def momenta(result: Path, /, *, output: options.Folder, overwrite: options.Overwrite = False) -> None:
@@ -127,11 +159,16 @@ def momenta(result: Path, /, *, output: options.Folder, overwrite: options.Overw
         result: An atlas.diffeo or a warp.diffeo.
     """
     with ResultFolder(output, "momenta", (r"ControlPoints\.txt", r"Momenta\.txt"), overwrite) as folder:
-        found = diffeo.read(result)
-        found = getattr(found, "parts", [found])[-1]
+        found = _without_pose(diffeo.read(result))
         if not isinstance(getattr(found, "space", None), diffeo.LDDMM) or not hasattr(found, "params"):
             raise InputError(f"{result} has no momenta. Only a result of --space lddmm has.")
         with folder.publishing() as draft:
             deformetrica.write_control_points(draft / "ControlPoints.txt", found.space.control_points)
             deformetrica.write_momenta(draft / "Momenta.txt", found.params)
         print(f"The kernel's width is {found.space.scale:g}.")
+
+
+def _without_pose(result: Any) -> Any:
+    """A found warp is `pose @ exponential`, or the exponential alone."""
+    parts = getattr(result, "parts", ())
+    return parts[1] if len(parts) == 2 and parts[0].kind == "pose" else result

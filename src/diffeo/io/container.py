@@ -41,12 +41,15 @@ HOMES = {
     "lbfgs": "solvers.lbfgs",
     "affine": "spaces.affine",
     "pose": "spaces.affine",
+    "cpab": "spaces.cpab.space",
+    "staged_cpab": "spaces.cpab.staged",
     "field": "spaces.field",
     "lddmm": "spaces.lddmm.space",
     "exponential": "spaces.warp",
     "composition": "spaces.warp",
     "atlas-model": "tasks.atlas.objective",
     "atlas": "tasks.atlas.result",
+    "augmentation": "tasks.augmentation",
     "correspondence_fit": "tasks.correspondences",
     "base_distribution": "tasks.curves.distribution",
     "distribution": "tasks.curves.distribution",
@@ -56,7 +59,6 @@ HOMES = {
     "modes": "tasks.pca",
     "posterior": "tasks.posterior.result",
     "procrustes": "tasks.procrustes",
-    "augmentation": "tasks.augmentation",
     "registration": "tasks.register",
 }
 

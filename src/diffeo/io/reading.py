@@ -77,10 +77,11 @@ def read_text(path: Path) -> str:
     from charset_normalizer import from_bytes
 
     limits.TEXT_BYTES.check(path.stat().st_size, "The text file")
-    decoded = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"]).best()
-    if decoded is None:
+    matches = from_bytes(path.read_bytes(), threshold=1, cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"])
+    if not matches:
         raise InputError("This is not text in a known encoding. Save it as UTF-8.")
-    return str(decoded)
+    # Nearly any bytes are valid in the Windows code page, so it comes last.
+    return str(min(matches, key=lambda match: match.encoding == "cp1252"))
 
 
 def listed(items: Sequence[object], most: int = 5) -> str:

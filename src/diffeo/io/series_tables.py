@@ -114,10 +114,12 @@ def _time_columns(names: list[str], body: Table, told: bool | None) -> list[int]
     headed = [k for k, name in enumerate(names) if TIME_WORD.fullmatch(bare_word(name))]
     if headed or told:
         return headed or [0]
-    first = times(body[:, 0])
+    # A faulty cell must not hide that the rest are times. It is reported when they are read.
+    numeric = body.is_number[:, 0]
+    first = body.numbers[numeric, 0] if numeric.mean() > 0.75 else times(body[:, 0])
     if first is None or not is_increasing(first) or len(names) == 1:
         return []
-    if body.is_text[:, 0].all() or is_even(first):
+    if body.is_text[:, 0].all() or is_even(first) or bare_word(names[0]) in SUBJECT_WORDS:
         return [0]
     stems = [re.sub(r"[\d_ ]+", "", name.lower()) for name in names]
     if stems[0] and stems[0] == stems[1]:

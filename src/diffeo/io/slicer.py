@@ -76,7 +76,7 @@ def _read_markup(markup: dict[str, Any]) -> Shape:
         raise InputError(f"Its coordinateUnits are {units!r}. Use one of: {', '.join(_MILLIMETRES)}.")
     points = np.full((len(entries), 3), np.nan)
     for k, entry in enumerate(entries):
-        if entry.get("positionStatus", "defined") == "defined":
+        if entry.get("positionStatus", "").lower() not in ("undefined", "missing", "preview"):
             if np.shape(entry.get("position")) != (3,):
                 raise InputError(f"Control point {k + 1} has no position of three numbers.")
             points[k] = entry["position"]

@@ -31,7 +31,12 @@ SUBJECT_WORDS = frozenset(
     )
     for suffix in ("", "id", "name")
 ) - {""}
-_UNIT = re.compile(r"|[(\[].*[)\]]|[mcµμunk]?[msgv]|px|pixels?|sec|min|h|years?|deg|units?|%", re.IGNORECASE)
+_UNIT = re.compile(
+    r"|-|[(\[].*[)\]]|[mcµμunk]?[msgv]|px|pixels?|sec|min|h|years?|deg|units?|%", re.IGNORECASE
+)
+# A spreadsheet's errors, such as #N/A and #DIV/0!, are no comments.
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]$)|```")
+_VALUE = re.compile(r"^[\d#-]|\d[.,]\d|^(nan|n/?a|inf)$", re.IGNORECASE)
 _SUMMARY = re.compile(
     r"((grand |sub)?totals?|sum|mean|average|notes?|source|remarks?|comments?)\b:?", re.IGNORECASE
 )
@@ -119,7 +124,7 @@ def read_table(path: Path, options: Options, trim: bool = True) -> Table:
 
 def _uncommented(rows: dict[int, list[str]]) -> dict[int, list[str]]:
     """Drop comments, except one just above the data with as many cells: NumPy writes headers so."""
-    comments = {k for k, row in rows.items() if row[0].startswith("#") and row[0].lower() not in MISSING}
+    comments = {k for k, row in rows.items() if _COMMENT.match(row[0])}
     kept = {k: row for k, row in rows.items() if k not in comments}
     if not kept:
         raise InputError("The table holds nothing but comments.")
@@ -137,19 +142,33 @@ def _trimmed(table: Table) -> Table:
     usual, width = np.median(counts[counts > 0]), np.median(filled[counts > 0])
     # A line such as "Exported, 2024" has a number, but is no data.
     is_data = (texts == 0) | ((counts > 0) & ((counts >= min(2, usual)) | (filled >= width)))
-    first, last = np.flatnonzero(is_data)[[0, -1]]
     keep = np.ones(len(table), bool)
-    keep[:first] = False
-    above = [k for k in range(first) if k == 0 or not all(map(_UNIT.fullmatch, table.cells[k]))]
-    header = max(above[::-1], key=lambda k: min(filled[k], width), default=None)
+    units = [k for k in range(1, int((counts > 0).argmax())) if _gives_units(table, k)]
+    keep[units] = is_data[units] = False
+    first, last = np.flatnonzero(is_data)[[0, -1]]
+
+    def merit(row: int) -> tuple[float, int]:
+        """Titles come before the header. A row with values among its words is more likely faulty data."""
+        is_words = not any(_VALUE.search(cell) for cell in table.cells[row])
+        return min(filled[row], width), row if is_words else -row
+
+    header = max(np.flatnonzero(keep[:first]), key=merit, default=None)
     if header is not None and (filled[header] > width / 2 or (filled[header] > 1 and width <= 4)):
-        keep[[k for k in above if k >= header]] = True
-        keep[first:] &= (table.cells[first:] != table.cells[header]).any(axis=1)
+        first = header
+        keep[first + 1 :] &= (table.cells[first + 1 :] != table.cells[header]).any(axis=1)
+    keep[:first] = False
     for k in range(len(table) - 1, first, -1):
         if not _is_note(table, k, below_data=k > last):
             break
         keep[k] = False
     return table[keep]
+
+
+def _gives_units(table: Table, row: int) -> bool:
+    """Whether a row below the header says "mm" or the like. A labelled row of dashes is a missing point."""
+    cells = table.cells[row]
+    start = int(table.is_text[row, 1:].any() and table.is_text[row + 1 :, 0].all())
+    return all(map(_UNIT.fullmatch, cells[start:])) and table.is_text[row - 1].any()
 
 
 def _is_note(table: Table, row: int, below_data: bool) -> bool:

@@ -1,5 +1,6 @@
 """CSV files and workbooks, which may hold landmarks, series, or named columns."""
 
+import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +17,8 @@ from diffeo.io.reading import Options, listed, read_errors
 from diffeo.io.series_layout import TIME_WORD, roughness, times
 from diffeo.io.spreadsheet import write_rows
 from diffeo.io.table import Table, bare_word, read_table
+
+_log = logging.getLogger(__name__)
 
 
 def read(path: Path, options: Options) -> list[Data]:
@@ -36,6 +39,8 @@ def read_columns(path: str | os.PathLike[str], names: Sequence[str | None], **op
     with read_errors(Path(path), "a table"):
         table = read_table(Path(path), Options(**options))
         body = table[int(table.has_header) :]
+        if [*names] == [None, None] and {"x", "y"} <= {*table.words}:
+            names = "xy"
         chosen = [None if name is None else _column(table, name) for name in names]
         numeric = body.is_number.sum(axis=0) > body.is_text.sum(axis=0)
         # A column without a heading, beside others that have one, numbers the rows.
@@ -47,7 +52,10 @@ def read_columns(path: str | os.PathLike[str], names: Sequence[str | None], **op
                 f"It has {len(spare)} columns of numbers to choose from ({found}), "
                 f"and {chosen.count(None)} must be chosen. Name the columns to use."
             )
-        return body[:, [spare.pop(0) if k is None else k for k in chosen]].values().T
+        columns = [spare.pop(0) if k is None else k for k in chosen]
+        if table.has_header:
+            _log.info("Using the columns: %s", listed(table.cells[0, columns]))
+        return body[:, columns].values().T
 
 
 def read_labels(

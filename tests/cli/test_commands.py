@@ -1,0 +1,157 @@
+import csv
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import PIL.Image
+import pytest
+
+import diffeo
+from diffeo.io import deformetrica
+
+
+def rows(path):
+    with Path(path).open(newline="") as stream:
+        return list(csv.DictReader(stream))
+
+
+def column(path, name):
+    return np.array([float(row[name]) for row in rows(path)])
+
+
+def error(first, second):
+    return np.mean((np.asarray(first, float) - np.asarray(second)) ** 2)
+
+
+def test_atlas_writes_what_python_finds(atlas_folder, blobs, contents):
+    assert sorted(contents(atlas_folder)) == [
+        "atlas.diffeo", "descriptors.csv", "report.html", "subjects.csv", "template.png"
+    ]  # fmt: skip
+    expected = diffeo.build_atlas(blobs, sparsity=0, scale=5, iterations=15)
+    np.testing.assert_array_equal(diffeo.read(atlas_folder / "atlas.diffeo").params, expected.params)
+    table = [[*row.values()] for row in rows(atlas_folder / "descriptors.csv")]
+    assert [row[0] for row in table] == [f"blob{k}" for k in range(1, 9)]
+    np.testing.assert_array_equal(np.array([row[1:] for row in table], np.float32), expected.descriptors)
+    assert error(diffeo.read(atlas_folder / "template.png"), np.clip(expected.template, 0, 255)) < 0.25
+
+
+def test_encode_and_sample(run, atlas_folder, blobs):
+    atlas, subject = diffeo.read(atlas_folder / "atlas.diffeo"), diffeo.read(blobs / "blob2.png")
+    run(f"encode {atlas_folder} {blobs}/blob2.png -o new --typicality scores.csv")
+    ((name, *params),) = (row.values() for row in rows("new/descriptors.csv"))
+    decoded = atlas.decode(np.array(params, float).reshape(atlas.space.shape))
+    assert name == "blob2" and error(decoded, subject) < 0.1 * error(atlas.template, subject)
+    assert 0 <= column("scores.csv", "typicality")[0] <= 1
+    run(f"sample {atlas_folder}/atlas.diffeo -n 12 -o drawn")
+    run(f"sample {atlas_folder}/atlas.diffeo -n 2 --seed 3 -o drawn --overwrite")
+    for found, expected in zip(diffeo.read_many("drawn"), atlas.sample(2, rng=3), strict=True):
+        assert error(found, np.clip(expected, 0, 255)) < 0.25
+
+
+def test_compare_matches_labels_by_name(run, atlas_folder):
+    Path("groups.csv").write_text(
+        "File;Age;Kind\n" + "".join(f"blob{k}.png;{k};{k > 4}\n" for k in range(8, 0, -1))
+    )
+    assert "Age, Kind" in run(f"compare {atlas_folder} groups.csv -o out", 1).err
+    run(f"compare {atlas_folder} groups.csv --column kind -o out")
+    assert column("out/comparison.csv", "p_value")[0] == pytest.approx(2 / 70, abs=0.01)
+    assert diffeo.read("out/p-values.tif").array.min() < 0.05
+
+
+def test_an_atlas_hands_over_its_warps(run, atlas_folder):
+    atlas = diffeo.read(atlas_folder / "atlas.diffeo")
+    run(f"momenta {atlas_folder}/atlas.diffeo -o out")
+    np.testing.assert_array_equal(deformetrica.read_momenta("out/Momenta.txt"), atlas.params)
+    np.testing.assert_array_equal(np.loadtxt("out/ControlPoints.txt"), atlas.space.control_points)
+    assert "--subject" in run(f"jacobian {atlas_folder}/atlas.diffeo -o j.tif", 1).err
+    run(f"jacobian {atlas_folder}/atlas.diffeo --subject blob3 -o j.tif")
+    np.testing.assert_array_equal(diffeo.read("j.tif"), atlas.warps[2].jacobian_map())
+    run(f"animate {atlas_folder} -o mode.gif")
+    assert PIL.Image.open("mode.gif").n_frames > 5
+
+
+def test_register_then_apply_and_export(run, blobs):
+    moving, fixed = diffeo.read(blobs / "blob1.png"), diffeo.read(blobs / "blob8.png")
+    run(f"register {blobs}/blob1.png {blobs}/blob8.png --space lddmm --loss ssd --align rigid -o out")
+    warp, warped = diffeo.read("out/warp.diffeo"), diffeo.read("out/warped.png")
+    assert error(warped, fixed) < 0.05 * error(moving, fixed)
+    run(f"apply out/warp.diffeo {blobs}/blob1.png -o again.png")
+    np.testing.assert_array_equal(diffeo.read("again.png"), warped)
+    run(f"apply out/warp.diffeo {blobs}/blob8.png --inverse -o back.png")
+    assert error(diffeo.read("back.png"), moving) < 0.05 * error(moving, fixed)
+
+    np.save("labels.npy", np.where(moving.array > 100, 7, 2))
+    run("apply out/warp.diffeo labels.npy --labels -o moved.npy")
+    assert set(np.load("moved.npy").flat) == {2, 7}
+    assert np.mean((np.load("moved.npy") == 7) == (fixed.array > 100)) > 0.97
+
+    Path("points.csv").write_text("x,y\n18,10\n12,6\n")
+    run("export out/warp.diffeo -o field.nii.gz")
+    run("export out/warp.diffeo --inverse -o inverse.nrrd")
+    for options in ("out/warp.diffeo", "field.nii.gz", "inverse.nrrd --inverse"):
+        run(f"apply {options} points.csv -o moved.csv --overwrite")
+        np.testing.assert_allclose(diffeo.read("moved.csv"), warp([[18, 10], [12, 6]]), atol=0.1)
+    run(f"animate out/warp.diffeo {blobs}/blob1.png --times -1 2 -o warp.gif")
+    assert PIL.Image.open("warp.gif").n_frames > 5
+
+
+def test_an_atlas_of_a_table_of_series(run):
+    times = np.linspace(0, 1, 50)
+    curves = [np.exp(-(((times - centre) / 0.1) ** 2)) for centre in (0.4, 0.6, 0.5, 0.45, 0.55)]
+    np.savetxt("curves.csv", np.c_[times, *curves], delimiter=",", header="time,a,=b,c,d,e", comments="")
+    run("atlas curves.csv -o out")
+    assert [row["name"] for row in rows("out/descriptors.csv")] == ["a", "'=b", "c", "d", "e"]
+    assert error(diffeo.read("out/template.csv"), curves[2]) < 0.1 * error(np.mean(curves, axis=0), curves[2])
+
+
+def test_posterior_of_landmarks(run, rng):
+    points = rng.uniform(0, 10, (12, 2))
+    diffeo.write("a.csv", diffeo.Shape(points))
+    diffeo.write("b.csv", diffeo.Shape(points + 0.5 * np.sin(points[:, ::-1] / 3)))
+    run(
+        "posterior a.csv b.csv --space lddmm --scale 6 --noise-variance 0.0025 --draws 30 --warmup 30 --chains 2 -o out"
+    )
+    assert diffeo.read("out/posterior.diffeo").params.shape[:2] == (2, 30)
+    assert error(diffeo.read("out/mean.csv"), diffeo.read("b.csv")) < 0.01
+    assert 0.005 < column("out/uncertainty.csv", "uncertainty").mean() < 0.2
+
+
+def test_monotone_and_distribution(run, rng):
+    x, noise = rng.random(300), rng.normal(0, 0.05, 300)
+    np.savetxt("a.csv", np.c_[noise, 1 - x**2 + noise, x], delimiter=",", header="noise,out,in", comments="")
+    assert "falls" in run("monotone a.csv --x in --y out -o out").out
+    np.testing.assert_allclose(column("out/curve.csv", "y"), 1 - column("out/curve.csv", "x") ** 2, atol=0.06)
+    run("distribution a.csv --column noise --draws 500 -o out")
+    assert np.trapezoid(column("out/distribution.csv", "pdf"), column("out/distribution.csv", "x")) > 0.99
+    assert column("out/draws.csv", "x").std() == pytest.approx(0.05, rel=0.2)
+
+
+def test_augment_keeps_classes_and_label_maps_together(run, blobs):
+    for k, image in enumerate(diffeo.read_many(blobs)):
+        diffeo.write(f"{'wide' if k < 4 else 'tall'}/{image.name}.png", image)
+        diffeo.write(f"maps/{image.name}.png", (image.array > 100).astype(np.uint8))
+    run("augment wide tall --label-maps maps --space lddmm -n 5 -o out")
+    assert len(rows("out/examples.csv")) == 5
+    for row in rows("out/examples.csv"):
+        image, labels = (
+            diffeo.read(f"out/{row['file']}".replace("example", stem)).array for stem in ("example", "labels")
+        )
+        assert np.mean((image > 100) == labels) > 0.97
+        assert (labels.any(axis=0).sum() > labels.any(axis=1).sum()) == (row["class"] == "wide")
+
+
+def test_info(run, atlas_folder, blobs):
+    text = run(f"info {blobs}/blob1.png {blobs} {atlas_folder}/atlas.diffeo").out
+    assert all(fact in text for fact in ("shape: 20, 24", "8 subjects", "subjects: 8", "LDDMM"))
+
+
+def test_the_demo_s_digits_are_in_the_package():
+    digits = diffeo.read_many(Path(diffeo.__file__).parent / "cli/digits/digits.npz")
+    assert np.shape(digits) == (200, 28, 28)
+
+
+def test_help_loads_no_compiler():
+    code = "import sys, diffeo.cli; diffeo.cli.main(['atlas', '--help']); print(*sys.modules)"
+    words = subprocess.check_output([sys.executable, "-c", code], encoding="utf-8").split()
+    assert "--max-points" in words and not {"numba", "scipy", "matplotlib", "nibabel"} & set(words)
