@@ -32,8 +32,8 @@ def _emit_frexp(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 @on_cpu(lambda x: types.UniTuple(x, 2), _emit_frexp)
 def _frexp(x: Any) -> tuple[Any, Any]:
     """`math.frexp` of a positive number, in a form that vectorises."""
-    exponent = like(x, 1) + like(x, math.floor(math.log2(x)))
-    return x * like(x, 2) ** -exponent, exponent
+    mantissa, exponent = math.frexp(x)
+    return mantissa, like(x, exponent)
 
 
 @portable

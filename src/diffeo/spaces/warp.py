@@ -16,7 +16,7 @@ from diffeo.data.interpolation import INTERPOLATIONS, resample
 from diffeo.data.shape import Shape
 from diffeo.data.storable import Storable
 from diffeo.errors import InputError
-from diffeo.kernels.devices import Array, kernel_ready, namespace
+from diffeo.kernels.devices import Array, kernel_ready, namespace, to_host
 from diffeo.spaces.batches import checked_params, checked_points, common_batch
 from diffeo.spaces.space import Flow, Gradients, Space
 
@@ -152,7 +152,7 @@ class Warp(Storable, ABC):
     def _moved_shapes(self, shape: Shape) -> list[Shape]:
         present = shape.present
         points = np.full((self.batch or 1, *shape.points.shape), np.nan, shape.points.dtype)
-        points[:, present] = self(shape.points[present])
+        points[:, present] = to_host(self(shape.points[present]))
         return [shape.replace(points=row) for row in points]
 
     def _flow(self, points: ArrayLike, record: bool = False) -> tuple[Flow, bool, bool]:
