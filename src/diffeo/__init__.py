@@ -15,6 +15,7 @@ _HOMES = {
     "Warp": "spaces.warp",
     "Affine": "spaces.affine",
     "CPAB": "spaces.cpab",
+    "StagedCPAB": "spaces.cpab",
     "LDDMM": "spaces.lddmm",
     "read": "files",
     "read_many": "files",

@@ -1,23 +1,25 @@
 """A path through one cell, where the field is affine: how far it may go, and what it adds to a gradient.
 
-The path is a Taylor series in time. Each face's barycentric weight is bounded below by a parabola, whose first
-root is a time until which the path surely stays in the cell, even if it only grazes the face. Such strides
-close in on a crossing quadratically. They aim a hair (the margin) beyond the face: the field is continuous, so
-that costs a second-order error, and every path makes progress, along faces and through vertices too.
+The path is a Taylor series in time. Each face's barycentric weight is bounded below by a parabola, and until
+that parabola's first root the path stays in the cell, even if it grazes the face. Such strides close in on a
+crossing quadratically. They aim a hair (the margin) beyond the face: the field is continuous, so that costs
+an error of second order, and every path makes progress, along faces and through vertices too.
 """
 
 import math
 from typing import Any, TypeAlias
 
-from diffeo.kernels.columns import Four
 from diffeo.kernels.compiler import portable
-from diffeo.kernels.simplices import Matrix, blend, combine, edges_of, indicator, multiply, times
+from diffeo.kernels.lane_choices import where
+from diffeo.kernels.lane_tables import Four
+from diffeo.kernels.simplices import Matrix, blend, combine, edges_of, multiply, times
 from diffeo.kernels.vectors import Vector, add, add_scaled, dot, like, scale
 
 # The velocity at the start, the rows of its Jacobian, and the longest time for which the series holds.
 Motion: TypeAlias = tuple[Vector, Matrix, Any]
 Series: TypeAlias = tuple[Vector, ...]
 
+TERMS = 7
 _NODE = 0.5 - math.sqrt(0.15)  # Three-point Gauss quadrature on [0, 1]; the weights are 5, 8, 5 over 18.
 
 
@@ -40,13 +42,13 @@ def motion_in(
     return (
         times(pace, blend(weights, corners, ndim)),
         (x, y, z),
-        reach / norm if norm * left > reach else left,
+        min(reach / norm, left),
     )
 
 
 @portable
 def _series(jacobian: Matrix, v: Vector, ndim: int) -> Series:
-    """The first seven derivatives of a path."""
+    """The first `TERMS` derivatives of a path."""
     second = multiply(jacobian, v, ndim)
     third = multiply(jacobian, second, ndim)
     fourth = multiply(jacobian, third, ndim)
@@ -67,15 +69,15 @@ def _travelled(series: Series, t: Any) -> Vector:
 
 @portable
 def urgency(height: Any, rates: Four, horizon: Any, margin: Any) -> Any:
-    """One over a time within `horizon` before which `height`, with derivatives `rates`, stays above -margin."""
+    """One over a time for which `height`, with derivatives `rates`, surely stays above -margin."""
     zero, room = like(height, 0), max(height + margin, like(height, 1e-3) * margin)
     higher = min(rates[2], zero) * like(zero, 1 / 3) - abs(rates[3]) * horizon * like(zero, 1 / 6)
     speed, bend = rates[0], rates[1] + higher * horizon
     square = speed * speed - like(zero, 2) * bend * room
     total = math.sqrt(max(square, zero)) + abs(speed)
     leaving = speed <= zero  # Each form of the root is free of cancellation on its own side.
-    found = (total if leaving else -bend) / (room + room if leaving else total)
-    return found if square >= zero else zero
+    found = where(leaving, total, -bend) / where(leaving, room + room, total)
+    return where(square >= zero, found, zero)
 
 
 @portable
@@ -108,8 +110,9 @@ def _cell_urgency(
 @portable
 def _entry_urgency(u: Any, count: Any, shift: Any, rates: Four, horizon: Any, margin: Any) -> Any:
     """For a point outside the box along an axis, coming back is a crossing too."""
-    side = indicator(u, u > count) - indicator(u, u < 0)
-    height = side * ((u - count if u > count else u) + shift)
+    zero, one = like(u, 0), like(u, 1)
+    side = where(u > count, one, where(u < zero, -one, zero))
+    height = side * (where(u > count, u - count, u) + shift)
     return urgency(
         height, (side * rates[0], side * rates[1], side * rates[2], side * rates[3]), horizon, margin
     )
@@ -150,8 +153,15 @@ def stride(
     if outside:
         most = max(most, _box_urgency(u, counts, shift, series, horizon, margin, ndim))
     cut_short = most * horizon > like(span, 1)
-    t = like(span, 1) / most if cut_short else horizon
-    return add(shift, _travelled(series, t)), elapsed + t if cut_short else span
+    t = where(cut_short, like(span, 1) / most, horizon)
+    return add(shift, _travelled(series, t)), where(cut_short, elapsed + t, span)
+
+
+@portable
+def gauss_node(node: int, t: Any) -> tuple[Any, Any]:
+    """One of three times in [0, t], and its weight in an integral."""
+    place = like(t, _NODE) + like(t, node) * like(t, 0.5 - _NODE)
+    return t * place, t * (like(t, 8 / 18) if node == 1 else like(t, 5 / 18))
 
 
 @portable
@@ -176,8 +186,7 @@ def carry_adjoint(
     path, change = _series(jacobian, velocity, ndim), _series(columns, multiply(columns, adjoint, ndim), ndim)
     totals = nothing, nothing, nothing, nothing
     for node in range(3):
-        s = t * (like(t, _NODE) + like(t, node) * like(t, 0.5 - _NODE))
-        share = t * (like(t, -8 / 18) if node == 1 else like(t, -5 / 18))
-        force = times(scale(share, pace), add(adjoint, _travelled(change, s)))
+        s, share = gauss_node(node, t)
+        force = times(scale(-share, pace), add(adjoint, _travelled(change, s)))
         totals = _shared_out(totals, weights, multiply(slopes, _travelled(path, s), ndim), force, ndim)
     return add(adjoint, _travelled(change, t)), totals

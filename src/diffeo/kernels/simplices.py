@@ -3,16 +3,18 @@
 Positions are in cell units: the box runs from 0 to `counts`. Vertices are numbered corners first, then box
 centres, then the centres of the faces across each axis, each lattice in array order. Their numbers are kept
 in floats, which hold them exactly and vectorise with the rest.
+
+`kinds` repeats the tessellation's code once for each axis, so its length is the dimension.
 """
 
 from typing import Any, TypeAlias
 
-import numpy as np
-
-from diffeo.kernels.columns import Four
 from diffeo.kernels.compiler import portable
 from diffeo.kernels.devices import Array
-from diffeo.kernels.vectors import Vector, add, add_scaled, dot, like, load, scale, subtract
+from diffeo.kernels.lane_access import floor
+from diffeo.kernels.lane_choices import clip, where
+from diffeo.kernels.lane_tables import Four, add_to_row, read_row
+from diffeo.kernels.vectors import Vector, add, add_scaled, dot, like, scale, subtract
 
 CROSSED, KUHN, FIVE, TWENTY_FOUR = range(4)
 # Where each vector starts in `frame`, the array that describes the box, and then its scalars.
@@ -32,23 +34,16 @@ def times(a: Vector, b: Vector) -> Vector:
 
 
 @portable
-def clip(x: Any, low: Any, high: Any) -> Any:
-    """NaN becomes `low`, so an index made from the result is always in range."""
-    x = x if x > low else low
-    return x if x < high else high
-
-
-@portable
-def indicator(example: Any, condition: bool) -> Any:
-    return like(example, 1) if condition else like(example, 0)
+def setting(example: Any, frame: Array, start: int) -> Vector:
+    return like(example, frame[start]), like(example, frame[start + 1]), like(example, frame[start + 2])
 
 
 @portable
 def _in_cells(x: Any, frame: Array, axis: int) -> Any:
-    count, high = frame[COUNTS + axis], frame[HIGH + axis]
+    count, high = like(x, frame[COUNTS + axis]), like(x, frame[HIGH + axis])
     below = min((x - frame[LOW + axis]) * frame[PER_SIDE + axis], count)
     above = count + (x - high) * frame[PER_SIDE + axis]  # Exact on the boundary, which may repel.
-    return clip(below if x < high else above, like(x, -_FAR), like(x, _FAR))
+    return clip(where(x < high, below, above), like(x, -_FAR), like(x, _FAR))
 
 
 @portable
@@ -57,16 +52,20 @@ def to_cells(x: Vector, frame: Array) -> Vector:
 
 
 @portable
-def _in_world(u: Any, x: Any, frame: Array, axis: int) -> Any:
-    moved = x + (u - _in_cells(x, frame, axis)) * frame[SIDES + axis]
+def _in_world(shift: Any, x: Any, frame: Array, axis: int) -> Any:
+    moved = x + shift * frame[SIDES + axis]
     kept = min(max(moved, min(x, frame[LOW + axis])), max(x, frame[HIGH + axis]))
-    return kept if frame[CLOSED] > 0 else moved
+    return where(frame[CLOSED] > 0, kept, moved)
 
 
 @portable
-def to_world(u: Vector, x: Vector, frame: Array) -> Vector:
-    """Where the point that started at `x` in the world is. Rounding never takes it out of a closed box."""
-    return _in_world(u[0], x[0], frame, 0), _in_world(u[1], x[1], frame, 1), _in_world(u[2], x[2], frame, 2)
+def to_world(shift: Vector, x: Vector, frame: Array) -> Vector:
+    """`x` moved by a `shift` in cell units. Rounding never takes it out of a closed box."""
+    return (
+        _in_world(shift[0], x[0], frame, 0),
+        _in_world(shift[1], x[1], frame, 1),
+        _in_world(shift[2], x[2], frame, 2),
+    )
 
 
 @portable
@@ -83,17 +82,18 @@ def _ones(example: Any) -> Vector:
 @portable
 def _ranked_axes(f: Vector) -> Matrix:
     """Unit vectors along the axes of the largest, the middle and the smallest component."""
-    x = f[0]
-    xy, yz, xz = f[0] >= f[1], f[1] >= f[2], f[0] >= f[2]
-    top = indicator(x, xy & xz), indicator(x, yz & (not xy)), indicator(x, not (xz | yz))
-    low = indicator(x, not (xy | xz)), indicator(x, xy & (not yz)), indicator(x, xz & yz)
+    (x, y, z), zero, one = f, like(f[0], 0), like(f[0], 1)
+    xy, yz, xz = where(x >= y, one, zero), where(y >= z, one, zero), where(x >= z, one, zero)
+    x_first, y_first, y_last, z_last = xy * xz, yz - xy * yz, xy - xy * yz, xz * yz
+    top, low = (x_first, y_first, one - x_first - y_first), (one - y_last - z_last, y_last, z_last)
     return top, subtract(subtract(_ones(x), top), low), low
 
 
 @portable
 def _kuhn(box: Vector, f: Vector, counts: Vector) -> Simplex:
     top, middle, low = _ranked_axes(f)
-    a, b, c = max(f[0], f[1], f[2]), max(min(f[0], f[1]), min(max(f[0], f[1]), f[2])), min(f[0], f[1], f[2])
+    larger, smaller = max(f[0], f[1]), min(f[0], f[1])
+    a, b, c = max(larger, f[2]), max(smaller, min(larger, f[2])), min(smaller, f[2])
     ones = _ones(a)
     shape = add(counts, ones)
     first = _ravel(box, shape, 3)
@@ -106,7 +106,7 @@ def _kuhn(box: Vector, f: Vector, counts: Vector) -> Simplex:
 def _from_centre(f: Vector) -> tuple[Vector, Vector]:
     """The offset from the box's centre, and its signs."""
     half, one = like(f[0], 0.5), like(f[0], 1)
-    signs = one if f[0] >= half else -one, one if f[1] >= half else -one, one if f[2] >= half else -one
+    signs = where(f[0] >= half, one, -one), where(f[1] >= half, one, -one), where(f[2] >= half, one, -one)
     return (f[0] - half, f[1] - half, f[2] - half), signs
 
 
@@ -121,7 +121,7 @@ def _edge_ends(box: Vector, outward: Vector, along: Vector, shape: Vector, ndim:
 def _crossed(box: Vector, f: Vector, counts: Vector) -> Simplex:
     offset, signs = _from_centre(f)
     zero, one = like(f[0], 0), like(f[0], 1)
-    wide = indicator(one, abs(offset[0]) >= abs(offset[1]))
+    wide = where(abs(offset[0]) >= abs(offset[1]), one, zero)
     out, along = times((wide, one - wide, zero), signs), (one - wide, wide, zero)
     a, b = dot(offset, out, 2), dot(offset, along, 2)
     shape = add(counts, _ones(a))
@@ -150,14 +150,14 @@ def _twenty_four(box: Vector, f: Vector, counts: Vector) -> Simplex:
 def _five_vertex(box: Vector, corner: Vector, cut: Any, weight: Any, shape: Vector) -> tuple[Any, Any]:
     """A vertex of the central tetrahedron, or the one opposite if `cut` is 1; and its weight."""
     place = add_scaled(corner, cut, subtract(subtract(_ones(cut), corner), corner))
-    return _ravel(add(box, place), shape, 3), -weight if cut > 0 else weight
+    return _ravel(add(box, place), shape, 3), weight - (cut + cut) * weight
 
 
 @portable
 def _five(box: Vector, f: Vector, counts: Vector) -> Simplex:
     """Mirrored in odd boxes. A point beyond a face of the central tetrahedron swaps the opposite vertex."""
     zero, half, one, two = like(f[0], 0), like(f[0], 0.5), like(f[0], 1), like(f[0], 2)
-    halves = np.floor(half * box[0]), np.floor(half * box[1]), np.floor(half * box[2])
+    halves = floor(half * box[0]), floor(half * box[1]), floor(half * box[2])
     odd = add_scaled(box, -two, halves)
     flip = add_scaled(_ones(one), -two, odd)
     x, y, z = add(odd, times(flip, f))
@@ -165,10 +165,10 @@ def _five(box: Vector, f: Vector, counts: Vector) -> Simplex:
     w0 = one - w1 - w2 - w3
     g = scale(half, flip)
     g1, g2, g3 = (-g[0], g[1], g[2]), (g[0], -g[1], g[2]), (g[0], g[1], -g[2])
-    c0 = indicator(one, w0 < zero)
-    c1 = indicator(one, w1 < zero) * (one - c0)
-    c2 = indicator(one, w2 < zero) * (one - c0 - c1)
-    c3 = indicator(one, w3 < zero) * (one - c0 - c1 - c2)
+    c0 = where(w0 < zero, one, zero)
+    c1 = where(w1 < zero, one, zero) * (one - c0)
+    c2 = where(w2 < zero, one, zero) * (one - c0 - c1)
+    c3 = where(w3 < zero, one, zero) * (one - c0 - c1 - c2)
     beyond = c0 * w0 + c1 * w1 + c2 * w2 + c3 * w3
     tilt = add_scaled(add_scaled(add_scaled(scale(-c0, g), c1, g1), c2, g2), c3, g3)
     shape, even = add(counts, _ones(one)), add(odd, flip)
@@ -184,20 +184,20 @@ def _five(box: Vector, f: Vector, counts: Vector) -> Simplex:
 def _along_axis(u: Any, count: Any) -> tuple[Any, Any, Any]:
     """The box, the position in it, and 0 where the field is clamped along this axis, else 1."""
     clamped = clip(u, like(u, 0), count)
-    box = np.floor(clip(clamped, like(u, 0), count - like(u, 1)))
-    return box, clamped - box, indicator(u, clamped == u)
+    box = floor(clip(clamped, like(u, 0), count - like(u, 1)))
+    return box, clamped - box, where(clamped == u, like(u, 1), like(u, 0))
 
 
 @portable
-def locate(kind: int, u: Vector, counts: Vector, ndim: int) -> Simplex:
+def locate(u: Vector, counts: Vector, kinds: tuple[int, ...]) -> Simplex:
     """The simplex at `u`. Outside the box it is that of the nearest point, flat along the clamped axes."""
     x, y, z = _along_axis(u[0], counts[0]), _along_axis(u[1], counts[1]), _along_axis(u[2], counts[2])
     box, f, free = (x[0], y[0], z[0]), (x[1], y[1], z[1]), (x[2], y[2], z[2])
-    if ndim == 2:
+    if len(kinds) == 2:
         numbers, weights, g = _crossed(box, f, counts)
-    elif kind == KUHN:
+    elif kinds[0] == KUHN:
         numbers, weights, g = _kuhn(box, f, counts)
-    elif kind == FIVE:
+    elif kinds[0] == FIVE:
         numbers, weights, g = _five(box, f, counts)
     else:
         numbers, weights, g = _twenty_four(box, f, counts)
@@ -205,22 +205,25 @@ def locate(kind: int, u: Vector, counts: Vector, ndim: int) -> Simplex:
 
 
 @portable
-def offsets_of(numbers: Four, ndim: int) -> Four:
-    """Where the vertices' velocities start in a flat array."""
-    first, second = np.int32(numbers[0]) * ndim, np.int32(numbers[1]) * ndim
-    third, fourth = np.int32(numbers[2]) * ndim, np.int32(numbers[3]) * ndim
-    return np.uint32(first), np.uint32(second), np.uint32(third), np.uint32(fourth)
+def gather(values: Array, numbers: Four, kinds: tuple[int, ...]) -> Four:
+    """The velocities at a simplex's vertices."""
+    a, b, c = (
+        read_row(values, numbers[0], kinds),
+        read_row(values, numbers[1], kinds),
+        read_row(values, numbers[2], kinds),
+    )
+    d = read_row(values, numbers[3], kinds) if len(kinds) > 2 else a
+    return (a[0], a[1], a[2]), (b[0], b[1], b[2]), (c[0], c[1], c[2]), (d[0], d[1], d[2])
 
 
 @portable
-def gather(values: Array, offsets: Four, ndim: int) -> Four:
-    first, second = load(values, offsets[0], ndim), load(values, offsets[1], ndim)
-    return (
-        first,
-        second,
-        load(values, offsets[2], ndim),
-        load(values, offsets[3], ndim) if ndim > 2 else first,
-    )
+def scatter(sums: Array, numbers: Four, vectors: Four, kinds: tuple[int, ...]) -> None:
+    """The transpose of `gather`."""
+    add_to_row(sums, numbers[0], kinds, vectors[0])
+    add_to_row(sums, numbers[1], kinds, vectors[1])
+    add_to_row(sums, numbers[2], kinds, vectors[2])
+    if len(kinds) > 2:
+        add_to_row(sums, numbers[3], kinds, vectors[3])
 
 
 @portable

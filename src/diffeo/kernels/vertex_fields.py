@@ -3,21 +3,24 @@
 import numpy as np
 
 from diffeo.kernels.devices import Array
+from diffeo.kernels.lane_access import read_point
+from diffeo.kernels.lanes import in_lanes, write
 from diffeo.kernels.launch import Kernel, SumKernel, accumulate
-from diffeo.kernels.simplices import COUNTS, PER_SIDE, locate, times, to_cells
-from diffeo.kernels.vectors import dot, like, load, load_point, subtract
+from diffeo.kernels.simplices import COUNTS, PER_SIDE, locate, setting, times, to_cells
+from diffeo.kernels.vectors import dot, like, load, subtract
 
 
+@in_lanes
 @Kernel
 def find_simplices(
-    row: int, item: int, points: Array, numbers: Array, weights: Array, frame: Array, kinds: tuple[int, ...]
+    row: int, item: int, points: Array, found: Array, frame: Array, kinds: tuple[int, ...]
 ) -> None:
-    """The vertices around each point, and their weights, both `(rows, n, ndim + 1)`."""
-    ndim = len(kinds)
-    u = to_cells(load_point(points, row, item, ndim), frame)
-    vertices, shares, _ = locate(kinds[0], u, load(frame, COUNTS, 3), ndim)
-    for corner in range(ndim + 1):
-        numbers[row, item, corner], weights[row, item, corner] = vertices[corner], shares[corner]
+    """`found` is `(2, rows, ndim + 1, n)`: the vertices around each point, and their weights."""
+    u = to_cells(read_point(points, row, item, kinds), frame)
+    numbers, weights, _ = locate(u, setting(u[0], frame, COUNTS), kinds)
+    for corner in range(len(kinds) + 1):
+        write(found, (0, row, corner, item), numbers[corner])
+        write(found, (1, row, corner, item), weights[corner])
 
 
 @Kernel
@@ -26,8 +29,8 @@ def blend_vertices(row: int, item: int, values: Array, numbers: Array, weights: 
     own = min(row, numbers.shape[0] - 1)
     for axis in range(values.shape[2]):
         total = like(values[0, 0, 0], 0)
-        for corner in range(numbers.shape[2]):
-            total += weights[own, item, corner] * values[row, numbers[own, item, corner], axis]
+        for corner in range(numbers.shape[1]):
+            total += weights[own, corner, item] * values[row, numbers[own, corner, item], axis]
         found[row, item, axis] = total
 
 
@@ -37,10 +40,10 @@ def spread_to_vertices(
 ) -> None:
     """The transpose of `blend_vertices`."""
     own, ndim = min(row, numbers.shape[0] - 1), forces.shape[2]
-    for corner in range(numbers.shape[2]):
+    for corner in range(numbers.shape[1]):
         for axis in range(ndim):
-            share = weights[own, item, corner] * forces[row, item, axis]
-            accumulate(sums, numbers[own, item, corner] * ndim + axis, share)
+            share = weights[own, corner, item] * forces[row, item, axis]
+            accumulate(sums, numbers[own, corner, item] * ndim + axis, share)
 
 
 @Kernel

@@ -1,5 +1,6 @@
 """CPAB transformations: flows of continuous, piecewise-affine velocity fields."""
 
 from diffeo.spaces.cpab.space import CPAB
+from diffeo.spaces.cpab.staged import StagedCPAB
 
-__all__ = ["CPAB"]
+__all__ = ["CPAB", "StagedCPAB"]

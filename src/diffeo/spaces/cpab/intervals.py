@@ -5,7 +5,14 @@ from functools import cached_property
 import numpy as np
 
 from diffeo.kernels.devices import Array, namespace
-from diffeo.kernels.intervals import add_crossings, crossing_times, glide, glide_back
+from diffeo.kernels.intervals import (
+    crossing_gradients,
+    crossing_times,
+    glide,
+    glide_back,
+    sum_pieces,
+    tabulate,
+)
 from diffeo.spaces.cpab.algebra import Constant
 from diffeo.spaces.cpab.tessellation import Back, Scheme, Tessellation
 
@@ -21,12 +28,18 @@ class Intervals(Tessellation):
     def _knots(self) -> Constant:
         return Constant(self.knots[0])
 
+    @cached_property
+    def _pieces(self) -> tuple[Constant, Constant, float]:
+        """The knots at each piece's two ends, their positions, and one over the width if all have the same."""
+        ends = np.clip(np.arange(self.size + 1) - [[1], [0]], 0, self.size - 1)
+        even = np.array_equal(self.knots[0], np.linspace(*self.bounds[0], self.size))
+        return Constant(ends), Constant(self.knots[0][ends]), 1 / self.sides[0] if even else 0.0
+
     def weights(self, points: Array) -> tuple[Array, Array]:
-        xp, knots = namespace(points), self._knots.like(points)
-        before = xp.searchsorted(knots[1:-1], points, side="right")
-        share = xp.clip((points - knots[before]) / (knots[before + 1] - knots[before]), 0, 1)
-        nodes = xp.concatenate([before, before + 1], axis=-1).astype(np.int32)
-        return nodes, xp.concatenate([1 - share, share], axis=-1)
+        xp, knots, x = namespace(points), self._knots.like(points), points[..., 0]
+        before = xp.searchsorted(knots[1:-1], x, side="right")
+        share = xp.clip((x - knots[before]) / (knots[before + 1] - knots[before]), 0, 1)
+        return xp.stack([before, before + 1], axis=1).astype(np.int32), xp.stack([1 - share, share], axis=1)
 
     def integrate(
         self,
@@ -37,27 +50,32 @@ class Intervals(Tessellation):
         scheme: Scheme,
         record: bool,
     ) -> tuple[Array, Back]:
-        xp, knots, (rows, size), count = (
-            namespace(values),
-            self._knots.like(values),
-            values.shape,
-            points.shape[1],
+        xp, dtype, (rows, size), count = namespace(values), values.dtype, values.shape, points.shape[1]
+        knots, ends, per_width = self._pieces
+        field = (values if time == 1 else values * time).take(knots.like(values), axis=1), ends.like(values)
+        moved, times, tables = (
+            xp.empty((rows, count), dtype),
+            xp.empty((rows, size + 1), dtype),
+            xp.empty((2, rows, 4 * size + 4), dtype),
         )
-        values = values if time == 1 else values * time
-        moved, times = xp.empty((rows, count, 1), values.dtype), xp.empty((rows, size))
-        crossing_times(rows, size, values, knots, times)
-        clock = times.cumsum(axis=1)
-        glide(rows, count, values, points, moved, knots, clock, cost=6)
+        crossing_times(rows, size + 1, *field, times)
+        tabulate(rows, size + 1, *field, times, times.cumsum(axis=1, dtype=np.float64), tables)
+        line, x = (tables, dtype.type(per_width)), points.reshape(len(points), count)
+        glide(rows, count, x, moved, *line, cost=5)
 
         def back(cotangent: Array, wanted: bool) -> tuple[Array, Array]:
-            d_points = xp.empty_like(moved)
-            path = values, points, cotangent, d_points, knots, clock
-            sums = glide_back.sum(rows, count, 2 * size, np.float64, *path).reshape(rows, size, 2)
-            # Where paths have all ended, their flux leaves rounding, which a slow interval would amplify.
-            flux, noise = sums[..., 1].cumsum(axis=1), 1e-14 * xp.abs(sums[..., 1]).sum(axis=1)
-            d_values = add_crossings.sum(
-                rows, size, size, values.dtype, values, knots, clock, sums, flux, noise
+            d_points, crossings, d_values = (
+                xp.empty_like(moved),
+                xp.empty_like(field[0]),
+                xp.empty_like(values),
             )
-            return d_values if time == 1 else d_values * time, d_points
+            path = x, cotangent.reshape(rows, count), d_points, *line
+            sums = glide_back.sum(rows, count, 4 * size + 4, np.float64, *path).reshape(rows, -1, 4)
+            # Where paths have all ended, their flux leaves rounding, which a slow interval would amplify.
+            changes = sums[..., 2] - sums[..., 3]
+            flux, noise = changes.cumsum(axis=1), 1e-14 * xp.abs(changes).sum(axis=1)
+            crossing_gradients(rows, size + 1, *field, times, crossings)
+            sum_pieces(rows, size, sums, flux, noise, crossings, d_values)
+            return d_values if time == 1 else d_values * time, d_points[..., None]
 
-        return moved, back
+        return moved[..., None], back

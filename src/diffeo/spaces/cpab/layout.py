@@ -11,6 +11,7 @@ from diffeo.data import checks
 from diffeo.data.coerce import Data
 from diffeo.data.shape import Shape
 from diffeo.errors import InputError
+from diffeo.spaces.cpab.boxes import Boxes
 from diffeo.spaces.cpab.intervals import Intervals
 from diffeo.spaces.cpab.tessellation import Tessellation
 from diffeo.spaces.cpab.triangulation import Triangulation
@@ -35,7 +36,7 @@ def tessellate(cells: Any, bounds: Any, knots: Any, name: Any, volume_preserving
         )
     if len(axes) == 1:
         return Intervals("intervals", axes)
-    return Triangulation(name, axes)
+    return (Boxes if name == "boxes" else Triangulation)(name, axes)
 
 
 def _even_knots(cells: Any, bounds: Any) -> tuple[np.ndarray, ...]:

@@ -80,14 +80,14 @@ class Tessellation(ABC):
 
     @abstractmethod
     def weights(self, points: Array) -> tuple[Array, Array]:
-        """For `(batch, n, ndim)` points, the nodes that give the field there and their weights."""
+        """`(batch, k, n)` each: the nodes that give the field at each point, and their weights."""
 
     def sampling(self, points: np.ndarray) -> Any:
         """The sparse matrix from values to the flattened velocities at `(n, ndim)` points."""
         from scipy import sparse
 
         (nodes,), (weights,) = self.weights(np.array(points[None], float, order="C"))
-        entries = weights.ravel(), nodes.ravel(), np.arange(0, nodes.size + 1, nodes.shape[1])
+        entries = weights.T.ravel(), nodes.T.ravel(), np.arange(0, nodes.size + 1, len(nodes))
         return kronecker(sparse.csr_array(entries, (len(points), self.size)), sparse.eye_array(self.ndim))
 
     def affine_maps(self, vertices: np.ndarray | None = None) -> Any:
@@ -158,9 +158,4 @@ def midpoints(knots: np.ndarray) -> np.ndarray:
 
 
 def halved(knots: np.ndarray) -> np.ndarray:
-    return np.insert(knots, np.arange(1, len(knots)), midpoints(knots))
-
-
-def step_counts(needed: np.ndarray) -> np.ndarray:
-    limits.STEPS.check(needed.max(), "This field", "Use smaller parameters or a shorter time.")
-    return needed.astype(np.int64) + 1
+    return np.insert(knots, np.arange(1, len(knots)), midpoints(knots), axis=0)

@@ -11,8 +11,9 @@ from diffeo import limits
 from diffeo.kernels import midpoint, simplices, tracing
 from diffeo.kernels.devices import Array, kernel_ready, namespace, to_host
 from diffeo.kernels.vertex_fields import blend_vertices, find_simplices, squared_rates
+from diffeo.spaces.cpab.accuracy import draft_counts, margin_and_reaches, slice_counts
 from diffeo.spaces.cpab.algebra import Constant, kronecker, stencil
-from diffeo.spaces.cpab.tessellation import Back, Scheme, Tessellation, lattice_points, midpoints, step_counts
+from diffeo.spaces.cpab.tessellation import Back, Scheme, Tessellation, lattice_points, midpoints
 
 _KINDS = {
     "crossed": simplices.CROSSED,
@@ -22,8 +23,6 @@ _KINDS = {
 }
 # For each further lattice of vertices, the axes along which it lies midway between the knots.
 _CENTRES = {"crossed": [(0, 1)], "twenty-four": [(0, 1, 2), (1, 2), (0, 2), (0, 1)]}
-_RATE_PER_SLICE = 4.0  # Bounds the logarithm of the stretch, which the way back amplifies errors by.
-_RATE_PER_DRAFT_STEP = 1.5
 
 
 class Triangulation(Tessellation):
@@ -53,13 +52,12 @@ class Triangulation(Tessellation):
         boxes = lattice_points([np.arange(n) for n in self.cells])[:, None]
         mirrored = np.where(boxes % 2, -1, 1) * _probes(self.name)
         points = self.bounds[:, 0] + (boxes + 0.5 + mirrored) * self.sides
-        return self.weights(points.reshape(1, -1, self.ndim))[0][0].astype(np.int64)
+        return self.weights(points.reshape(1, -1, self.ndim))[0][0].T.astype(np.int64, order="C")
 
     def weights(self, points: Array) -> tuple[Array, Array]:
-        xp, shape = namespace(points), (*points.shape[:2], self.ndim + 1)
-        nodes, weights = xp.empty(shape, np.int32), xp.empty(shape, points.dtype)
-        find_simplices(*shape[:2], points, nodes, weights, self._frame(points), self._kinds)
-        return nodes, weights
+        found = namespace(points).empty((2, len(points), self.ndim + 1, points.shape[1]), points.dtype)
+        find_simplices(*points.shape[:2], points, found, self._frame(points), self._kinds)
+        return found[0].astype(np.int32), found[1]
 
     def refined(self, values: Array, finer: Self) -> np.ndarray:
         found = np.empty((len(values), finer.size, self.ndim))
@@ -92,10 +90,8 @@ class Triangulation(Tessellation):
             self._kinds,
             cost=3,
         )
-        rate = np.sqrt(to_host(rates.max(axis=1)), dtype=float)
-        if scheme.draft:
-            return np.maximum(step_counts(rate * (abs(time) / _RATE_PER_DRAFT_STEP)), 2)
-        return step_counts(rate * (abs(time) / _RATE_PER_SLICE))
+        counts = draft_counts if scheme.draft else slice_counts
+        return counts(abs(time) * np.sqrt(to_host(rates.max(axis=1)), dtype=float))
 
     def integrate(
         self,
@@ -119,7 +115,7 @@ class Triangulation(Tessellation):
         )
 
         def run(length: int) -> tuple[Array, Array]:
-            shape = (rows, 2 * length, self.ndim, count) if scheme.draft else (rows, length, count, self.ndim)
+            shape = rows, length * (1 + scheme.draft), count, self.ndim
             limits.TRAIL.check(math.prod(shape), "The gradient of this flow", "Pass fewer points at a time.")
             moved, trail = xp.empty((rows, count, self.ndim), dtype), xp.empty(shape, dtype)
             forward(rows, count, values, points, moved, trail, *settings, cost=30)
@@ -157,23 +153,12 @@ class Triangulation(Tessellation):
             vectors = np.ones((5, 3))
             vectors[:, : self.ndim] = *self.bounds.T, self.cells, self.sides, 1 / self.sides
             scalars = (
-                [scheme.closed, *_accuracy(scheme.tolerance, example.dtype, max(self.cells))]
+                [scheme.closed, *margin_and_reaches(scheme.tolerance, example.dtype, max(self.cells))]
                 if scheme
                 else []
             )
             frame = self._frames[example.dtype, scheme] = Constant(np.concatenate([vectors.ravel(), scalars]))
         return frame.like(example)
-
-
-def _accuracy(tolerance: float, dtype: np.dtype, cells: int) -> list[float]:
-    """The margin, and the reach for fields of 1, 2, ... slices, whose stretch amplifies errors ever more.
-
-    A segment's error is at most reach⁷/8! of its length. Nothing is gained by going far below rounding.
-    """
-    rounding = float(np.finfo(dtype).eps)
-    margin = max(4 * rounding * max(cells, 32), min(tolerance / 10, rounding**0.5))
-    errors = np.maximum(tolerance / 4 / 20.0 ** np.arange(6), rounding)
-    return [margin, *np.minimum(errors * math.factorial(8), 1) ** (1 / 7)]
 
 
 @lru_cache

@@ -1,0 +1,81 @@
+"""For lanes: reading and adding to the short rows of a table, where each lane says.
+
+Each row is one load or store, and four of them are transposed at a time, which is faster than gathers.
+Row numbers are floats, which hold them exactly. The length of the tuple `width`, 2 to 4, is that of a row.
+"""
+
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from diffeo.kernels.devices import Array
+from diffeo.kernels.lanes import LANES, on_cpu, shuffled
+from diffeo.kernels.launch import accumulate
+from diffeo.kernels.vectors import like
+
+Four: TypeAlias = tuple[Any, Any, Any, Any]
+
+_INTS = ir.VectorType(ir.IntType(32), LANES)
+
+
+def _mixed(builder: Any, a: Any, b: Any, order: Any) -> Any:
+    return builder.shuffle_vector(a, b, ir.VectorType(ir.IntType(32), len(order))(list(order)))
+
+
+def _transposed(builder: Any, vectors: list[Any]) -> list[Any]:
+    """Each run of four lanes of the four vectors, as a 4 by 4 matrix."""
+
+    def mix(a: Any, b: Any, *order: int) -> Any:
+        return _mixed(builder, a, b, [run + k for run in range(0, LANES, 4) for k in order])
+
+    low, high = (
+        [mix(*vectors[k : k + 2], j, LANES + j, j + 1, LANES + j + 1) for k in (0, 2)] for j in (0, 2)
+    )
+    return [mix(*pair, j, j + 1, LANES + j, LANES + j + 1) for pair in (low, high) for j in (0, 2)]
+
+
+def _addresses(context: Any, builder: Any, signature: Any, args: Any) -> list[Any]:
+    """Of each lane's row, as pointers to vectors."""
+    kind, width = signature.args[0], signature.args[2].count
+    data = context.make_array(kind)(context, builder, args[0]).data
+    starts = builder.mul(builder.fptosi(args[1], _INTS), _INTS([width] * LANES))
+    row = ir.VectorType(context.get_value_type(kind.dtype), width).as_pointer()
+    lanes = (builder.extract_element(starts, _INTS.element(lane)) for lane in range(LANES))
+    return [builder.bitcast(builder.gep(data, [builder.zext(k, cgutils.intp_t)]), row) for k in lanes]
+
+
+def _emit_read_row(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    rows = [builder.load(address, align=4) for address in _addresses(context, builder, signature, args)]
+    width = rows[0].type.count
+    rows = [_mixed(builder, row, row.type(ir.Undefined), [min(k, width) for k in range(4)]) for row in rows]
+    halves = [_mixed(builder, rows[k], rows[k + 4], range(8)) for k in (0, 1, 2, 3, 8, 9, 10, 11)]
+    columns = _transposed(
+        builder, [_mixed(builder, halves[k], halves[k + 4], range(LANES)) for k in range(4)]
+    )
+    return cgutils.pack_array(builder, columns[:width] + [columns[0].type(None)] * (4 - width))
+
+
+@on_cpu(lambda table, index, width: types.UniTuple(index, 4), _emit_read_row)
+def read_row(table: Array, index: Any, width: Any) -> Four:
+    """A row of a flat table, with zeros after it."""
+    start, zero = int(index) * len(width), like(index, 0)
+    third, fourth = table[start + 2] if len(width) > 2 else zero, table[start + 3] if len(width) > 3 else zero
+    return table[start], table[start + 1], third, fourth
+
+
+def _emit_add_to_row(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    columns = cgutils.unpack_tuple(builder, args[3])
+    runs = _transposed(builder, columns + columns[:1] * (4 - len(columns)))
+    for lane, address in enumerate(_addresses(context, builder, signature, args)):
+        before = builder.load(address, align=4)
+        row = shuffled(builder, runs[lane % 4], [lane - lane % 4 + k for k in range(before.type.count)])
+        builder.store(builder.fadd(before, builder.fpext(row, before.type)), address, align=4)
+    return context.get_dummy_value()
+
+
+@on_cpu(lambda *_: types.none, _emit_add_to_row)
+def add_to_row(sums: Array, index: Any, width: Any, value: tuple[Any, ...]) -> None:
+    for column in range(len(width)):
+        accumulate(sums, int(index) * len(width) + column, value[column])

@@ -1,0 +1,39 @@
+"""How step counts and the tracer's settings follow from the tolerance and the field.
+
+A field's rate is the largest norm of its Jacobian times the duration. It bounds the logarithm of the stretch.
+"""
+
+import math
+
+import numpy as np
+
+from diffeo import limits
+from diffeo.kernels.affine_segments import TERMS
+
+_RATE_PER_SLICE = 4.0  # Tracing a slice backwards amplifies errors by its stretch.
+_RATE_PER_DRAFT_STEP = 1.5
+
+
+def _counts(needed: np.ndarray) -> np.ndarray:
+    limits.STEPS.check(needed.max(), "This field", "Use smaller parameters or a shorter time.")
+    return needed.astype(np.int64) + 1
+
+
+def slice_counts(rates: np.ndarray) -> np.ndarray:
+    return _counts(rates / _RATE_PER_SLICE)
+
+
+def draft_counts(rates: np.ndarray) -> np.ndarray:
+    return np.maximum(_counts(rates / _RATE_PER_DRAFT_STEP), 2)
+
+
+def margin_and_reaches(tolerance: float, dtype: np.dtype, cells: int) -> list[float]:
+    """The margin, and the reach for fields of 1, 2, ... slices, whose stretch amplifies errors ever more.
+
+    A segment's error is at most reach⁷/8! of its length. In float64 it is kept small whatever the tolerance,
+    so that gradients agree with finite differences. Nothing is gained by going below rounding.
+    """
+    rounding = float(np.finfo(dtype).eps)
+    margin = max(4 * rounding * max(cells, 32), min(tolerance / 10, rounding**0.5))
+    errors = np.maximum(min(tolerance / 4, rounding**0.5) / 20.0 ** np.arange(6), rounding)
+    return [margin, *np.minimum(errors * math.factorial(TERMS + 1), 1) ** (1 / TERMS)]
