@@ -15,12 +15,12 @@ from diffeo.kernels.devices import Array
 from diffeo.kernels.interval_segments import arrival, departure, sensitivities, travel_time
 from diffeo.kernels.lane_access import floor
 from diffeo.kernels.lane_choices import anywhere, clip, where
-from diffeo.kernels.lane_tables import Four, add_to_row, read_row
+from diffeo.kernels.lane_tables import FOUR, Four, add_to_row, read_row
 from diffeo.kernels.lanes import in_lanes, read, write
 from diffeo.kernels.launch import Kernel, SumKernel
 from diffeo.kernels.vectors import like
 
-_TWO, _FOUR = (0, 0), (0, 0, 0, 0)
+_TWO = (0, 0)
 
 
 @portable
@@ -70,7 +70,7 @@ def _piece_at(x: Any, pieces: Array, per_width: Any) -> Any:
         c, size = one, count
         while size > 1:
             further = c + like(x, size >> 1)
-            c = where(read_row(pieces, further, _FOUR)[0] <= x, further, c)
+            c = where(read_row(pieces, further, FOUR)[0] <= x, further, c)
             size -= size >> 1
     return where(x < low, zero, where(x > high, like(x, count + 1), c))
 
@@ -80,7 +80,7 @@ def _path(x: Any, pieces: Array, exits: Array, per_width: Any) -> tuple[Any, ...
     """The first piece's number, data and duration; and the same for the last, with the position there."""
     zero, one, count = like(x, 0), like(x, 1), like(x, len(pieces) // 4)
     c = _piece_at(x, pieces, per_width)
-    piece = read_row(pieces, c, _FOUR)
+    piece = read_row(pieces, c, FOUR)
     v, leaves = departure(x, piece)
     onward, left = v > zero, leaves < one
     way = where(onward, one, -one)
@@ -90,7 +90,7 @@ def _path(x: Any, pieces: Array, exits: Array, per_width: Any) -> tuple[Any, ...
         early = (rest < zero) & (way * (last - c) > one)
         last = where(early, last - way, last)
         rest = where(early, rest + read_row(exits, count + last, _TWO)[0], rest)
-    final = read_row(pieces, last, _FOUR)
+    final = read_row(pieces, last, FOUR)
     return c, piece, min(leaves, one), last, final, rest, where(left, where(onward, final[0], final[1]), x)
 
 
@@ -126,9 +126,9 @@ def glide_back(
     at_exit = where(stays, zero, flux / exit_v)
     write(d_points, (row, item), where(stays, seed * by_start, at_exit * by_x))
     up, down = where(last > c + like(x, 1), flux, zero), where(last < c - like(x, 1), flux, zero)
-    add_to_row(sums, last, _FOUR, (seed * low, seed * high, down, up))
+    add_to_row(sums, last, FOUR, (seed * low, seed * high, down, up))
     if anywhere(leaves < like(x, 1)):
-        add_to_row(sums, c, _FOUR, (at_exit * first_low, at_exit * first_high, up, down))
+        add_to_row(sums, c, FOUR, (at_exit * first_low, at_exit * first_high, up, down))
 
 
 @in_lanes

@@ -1,9 +1,10 @@
-"""For lanes: reading and adding to the short rows of a table, where each lane says.
+"""For lanes: reading, writing and adding to the short rows of a table, where each lane says.
 
 Each row is one load or store, and four of them are transposed at a time, which is faster than gathers.
 Row numbers are floats, which hold them exactly. The length of the tuple `width`, 2 to 4, is that of a row.
 """
 
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 from llvmlite import ir
@@ -17,6 +18,7 @@ from diffeo.kernels.vectors import like
 
 Four: TypeAlias = tuple[Any, Any, Any, Any]
 
+FOUR = (0, 0, 0, 0)
 _INTS = ir.VectorType(ir.IntType(32), LANES)
 
 
@@ -65,12 +67,29 @@ def read_row(table: Array, index: Any, width: Any) -> Four:
     return table[start], table[start + 1], third, fourth
 
 
-def _emit_add_to_row(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _rows_at(context: Any, builder: Any, signature: Any, args: Any) -> Iterator[tuple[Any, Any]]:
+    """Each lane's address, and its part of the columns in the last argument."""
     columns = cgutils.unpack_tuple(builder, args[3])
-    runs = _transposed(builder, columns + columns[:1] * (4 - len(columns)))
+    runs, width = _transposed(builder, columns + columns[:1] * (4 - len(columns))), signature.args[2].count
     for lane, address in enumerate(_addresses(context, builder, signature, args)):
+        yield address, shuffled(builder, runs[lane % 4], [lane - lane % 4 + k for k in range(width)])
+
+
+def _emit_write_row(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    for address, row in _rows_at(context, builder, signature, args):
+        builder.store(row, address, align=4)
+    return context.get_dummy_value()
+
+
+@on_cpu(lambda *_: types.none, _emit_write_row)
+def write_row(table: Array, index: Any, width: Any, value: tuple[Any, ...]) -> None:
+    for column in range(len(width)):
+        table[int(index) * len(width) + column] = value[column]
+
+
+def _emit_add_to_row(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    for address, row in _rows_at(context, builder, signature, args):
         before = builder.load(address, align=4)
-        row = shuffled(builder, runs[lane % 4], [lane - lane % 4 + k for k in range(before.type.count)])
         builder.store(builder.fadd(before, builder.fpext(row, before.type)), address, align=4)
     return context.get_dummy_value()
 
