@@ -140,7 +140,8 @@ def test_the_widget_runs_the_same_front_end(page, picture):
         const widget = await import("data:text/javascript," + encodeURIComponent(source));
         let listener;
         const send = async (request) => listener(JSON.parse(await relay(request)));
-        widget.default.render({ model: { send, on: (name, given) => (listener = given) }, el: document.body });
+        const on = (name, given) => (listener = given);
+        widget.default.render({ model: { send, on }, el: document.body });
     }"""
     page.evaluate(host, str(widget._esm))
     settle(page)

@@ -97,7 +97,7 @@ function followPointer(stage, send, handles) {
 
 function addSliders(panel, { shares, reach }, send) {
   const slider = (share, k) =>
-    `<label>Mode ${k + 1} <small>${(100 * share).toFixed(0)}%</small>` +
+    `<label><span>Mode ${k + 1} <small>${(100 * share).toFixed(0)}%</small></span>` +
     `<input type="range" min="${-reach}" max="${reach}" step="0.1"><output></output></label>`;
   panel.innerHTML = shares.map(slider).join("") || "<p>The subjects do not differ, so there are no modes.</p>";
   let gesture = Math.random();

@@ -48,11 +48,11 @@ def _element(mark: Mark, gain: np.ndarray, offset: np.ndarray) -> str:
             source = _data_url(pixels if gain[1] > 0 else pixels[::-1])
             return f'<image {place} preserveAspectRatio="none" href="{source}"/>'
         case Lines(points, colour, width, opacity):
-            style = f'stroke="{colour}" stroke-width="{width:.2g}pt" opacity="{opacity:.2g}"'
+            style = f'stroke="{colour}" style="--width:{width:.2g}pt" opacity="{opacity:.2g}"'
             return f'<path {style} d="{path_data(points * gain + offset)}"/>'
         case Dots(points, colour, width):
             twice = np.repeat(points[:, None] * gain + offset, 2, axis=1)
-            return f'<path stroke="{colour}" stroke-width="{width:.2g}pt" d="{path_data(twice)}"/>'
+            return f'<path stroke="{colour}" style="--width:{width:.2g}pt" d="{path_data(twice)}"/>'
     return ""
 
 

@@ -149,4 +149,4 @@ def convergence_card(history: np.ndarray) -> Card:
     positive = bool((values > 0).all()) and values.max() > 30 * values.min()
     line = Lines(curves(shown, np.log10(values[shown]) if positive else values[shown]), BLUE, 1.6)
     scene = chart([line], "iteration", "log₁₀ objective" if positive else "objective")
-    return card("Convergence; the objective changes from stage to stage", scene)
+    return card("Convergence, stage after stage", scene)

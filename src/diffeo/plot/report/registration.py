@@ -56,7 +56,12 @@ def _comparison(result: "Registration", moving: Data, fixed: Data) -> Section:
             row.insert(0, card("Before", view.scene(view.pair(moving, None, fixed), legend=_LEGEND)))
     note = "The moving data is magenta, and the fixed is green."
     if not is_picture:
-        return Section("Before and after", note, [c for row in rows for c in row], len(rows[0]))
+        return Section(
+            "Before and after",
+            note,
+            [c for row in rows for c in row],
+            2 if len(rows) > 1 and len(rows[0]) == 2 else 3,
+        )
     own, view = page.views_of([moving])[0], views[0]
     singles = [
         card("Moving", own.scene(own.data(moving))),
