@@ -110,7 +110,8 @@ def test_posterior_of_landmarks(run, rng):
     diffeo.write("a.csv", diffeo.Shape(points))
     diffeo.write("b.csv", diffeo.Shape(points + 0.5 * np.sin(points[:, ::-1] / 3)))
     run(
-        "posterior a.csv b.csv --space lddmm --scale 6 --noise-variance 0.0025 --draws 30 --warmup 30 --chains 2 -o out"
+        "posterior a.csv b.csv --space lddmm --scale 6 --noise-variance 0.0025 "
+        "--draws 30 --warmup 30 --chains 2 -o out"
     )
     assert diffeo.read("out/posterior.diffeo").params.shape[:2] == (2, 30)
     assert error(diffeo.read("out/mean.csv"), diffeo.read("b.csv")) < 0.01

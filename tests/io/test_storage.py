@@ -159,3 +159,11 @@ def test_mistakes_name_their_remedy(tmp_path):
         diffeo.write(tmp_path / "a.png", diffeo.Shape([[1, 2]]))
     with pytest.raises(InputError, match=r"\.diffeo"):
         diffeo.write(tmp_path / "a.nii", diffeo.Grid((5,)))
+
+
+def test_the_manual_states_every_limit():
+    page = (Path(__file__).parents[2] / "docs/limits.md").read_text("utf-8")
+    stated = {name: int(most.replace(",", "")) for name, most in re.findall(r"\| `(\w+)` \| ([\d,]+) ", page)}
+    assert stated == {
+        name: limit.most for name, limit in vars(limits).items() if isinstance(limit, limits.Limit)
+    }

@@ -86,7 +86,8 @@ def distribution(
         law = diffeo.fit_distribution(samples, bounds=bounds, smoothness=smoothness)
         low, median, high = law.ppf([0.025, 0.5, 0.975])
         print(
-            f"The median is {median:.4g}, and 95% lies from {low:.4g} to {high:.4g}. Rows left out: {law.ignored}."
+            f"The median is {median:.4g}, and 95% lies from {low:.4g} to {high:.4g}. "
+            f"Rows left out: {law.ignored}."
         )
         along = np.linspace(law.ppf(_TAIL), law.ppf(1 - _TAIL), _ROWS)
         with folder.publishing() as draft:

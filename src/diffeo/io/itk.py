@@ -11,7 +11,7 @@ from diffeo.data.image import Image
 from diffeo.errors import InputError
 from diffeo.extras import require
 from diffeo.io.medical import medical_image, medical_layout
-from diffeo.io.reading import Options, check_size
+from diffeo.io.reading import Options, check_size, check_stored
 
 # With this key, Slicer loads a NRRD file as a transform.
 _INTENT = "intent_code", "1006"
@@ -48,7 +48,9 @@ def checked_header(path: Path) -> Any:
     reader = require("SimpleITK", "itk").ImageFileReader()
     reader.SetFileName(str(path))
     reader.ReadImageInformation()
-    check_size((*reader.GetSize(), reader.GetNumberOfComponents()), 1)
+    values = check_size((*reader.GetSize(), reader.GetNumberOfComponents()), 1)
+    if path.suffix.lower() in (".mha", ".nrrd"):
+        check_stored(values, path.stat().st_size, compressed=True)
     return reader
 
 

@@ -12,7 +12,7 @@ from diffeo.data.coerce import Data
 from diffeo.data.image import Image
 from diffeo.errors import InputError, LimitError
 from diffeo.io.arrays import channels_last
-from diffeo.io.reading import Options, check_size
+from diffeo.io.reading import Options, check_stored
 
 _DECODERS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "PPM", "TIFF")
 _PLAIN_MODES = ("L", "LA", "RGB", "RGBA", "I", "I;16", "I;16B", "F")
@@ -85,7 +85,8 @@ def _opened(path: Path) -> PIL.ImageFile.ImageFile:
         picture = PIL.Image.open(path, formats=_DECODERS)
     except PIL.Image.DecompressionBombError as error:
         raise LimitError(f"{str(error).split(',')[0]}. Shrink the picture, or save it as TIFF.") from error
-    check_size(picture.size, 4)
+    if picture.format == "PNG":  # At least a bit a pixel.
+        check_stored(picture.width * picture.height // 8, path.stat().st_size, compressed=True)
     return picture
 
 

@@ -15,7 +15,7 @@ from diffeo.data.image import Image
 from diffeo.errors import InputError
 from diffeo.io.atomic import buffered
 from diffeo.io.pictures import rows_first, upright_values, without_opaque_alpha
-from diffeo.io.reading import Options, check_size, listed
+from diffeo.io.reading import Options, check_size, check_stored, listed
 
 
 def read(path: Path, options: Options) -> list[Data]:
@@ -24,8 +24,10 @@ def read(path: Path, options: Options) -> list[Data]:
         if len({(part.shape, part.dtype) for part in parts}) != 1:
             sizes = listed([f"{part.keyframe.shape} {part.dtype}" for part in parts])
             raise InputError(f"Its pages differ in size ({sizes}), so they are no volume. Save them apart.")
-        check_size((len(parts), *parts[0].shape), parts[0].dtype.itemsize)
         page = parts[0].keyframe
+        needed = check_size((len(parts), *parts[0].shape), parts[0].dtype.itemsize)
+        if page.compression == tifffile.COMPRESSION.NONE and page.bitspersample >= 8:
+            check_stored(needed // 2, path.stat().st_size)  # Samples of 12 bits are packed.
         if _needs_pillow(page):
             values, axes = _decoded_by_pillow(path)
         else:
