@@ -46,7 +46,7 @@ def warp_images(
         params: `space.shape`, or one of those for each image.
         images: `(N, C, *spatial)`. A single image is shared by a batch of parameters.
         grid: Where the samples lie. Default: stretched over `space.bounds`, array axis k along world axis k.
-        interpolation: "linear" or "cubic"; or "nearest" or "labels", which keep the type and have no gradient.
+        interpolation: "linear", "cubic", or "nearest" and "labels", which keep the type but lack gradients.
         outside: As for `Warp.apply`.
     """
     params, images = _tensors(params, images, "images")

@@ -49,9 +49,7 @@ class SpatialTransformer(nn.Module):
     def predict(self, images: Tensor) -> Tensor:
         """The `(N, *space.shape)` parameters of the images' warps."""
         if self.network is None:
-            raise InputError(
-                "This SpatialTransformer has no network. Give it one, or pass params to the call."
-            )
+            raise InputError("This SpatialTransformer has no network. Give it one, or pass params.")
         params = self.head(self.network(images).flatten(1))
         if params.shape[1] != self.space.dim:
             raise InputError(
