@@ -12,7 +12,7 @@ from diffeo.kernels.devices import Array
 from diffeo.kernels.gaussian_sums import directly, field_at
 from diffeo.kernels.lanes import in_lanes
 from diffeo.kernels.launch import Kernel
-from diffeo.kernels.mesh import on_mesh
+from diffeo.kernels.mesh import on_mesh, value_on_mesh
 from diffeo.kernels.runge_kutta import advance, rate_weight, retreat, stage_by_stage
 from diffeo.kernels.states import load_items, store_items
 from diffeo.kernels.vectors import add_scaled, scale
@@ -77,7 +77,7 @@ def _advection_adjoint(evaluate: Callable[..., Any]) -> Kernel:
 
 
 advect, advect_adjoint = _advection(directly), _advection_adjoint(directly)
-advect_on_mesh, advect_adjoint_on_mesh = _advection(on_mesh), _advection_adjoint(on_mesh)
+advect_on_mesh, advect_adjoint_on_mesh = _advection(value_on_mesh), _advection_adjoint(on_mesh)
 
 
 @in_lanes

@@ -61,7 +61,7 @@ def _shooting_adjoint(rates_adjoint: Callable[..., Any]) -> Kernel:
         time: Any,
         axes: Any,
     ) -> None:
-        """Complete `cotangents`, which start as each state's direct effect. Evaluations count from the end."""
+        """Complete `cotangents`, which start as the states' direct effects. Evaluations count backwards."""
         ndim = len(axes)
         for evaluation in range(first, min(last, 4 * steps[row])):
             state = 4 * steps[row] - 1 - evaluation

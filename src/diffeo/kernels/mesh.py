@@ -14,7 +14,7 @@ from diffeo.kernels.lane_access import floor
 from diffeo.kernels.lanes import in_lanes, on_cpu, read, write
 from diffeo.kernels.launch import Kernel, SumKernel
 from diffeo.kernels.states import load_items, store_items
-from diffeo.kernels.stencils import gather_runs, scatter_runs
+from diffeo.kernels.stencils import gather_runs, gather_slopes, scatter_runs
 from diffeo.kernels.vectors import Vector, add, add_scaled, dot, like, scale
 
 PLAIN = -1  # In place of an axis along which to differentiate.
@@ -68,14 +68,10 @@ def derivative_on_mesh(
     cell, t = _located(x, guide)
     a, b, c = int(axis == 0), int(axis == 1), int(axis == 2)
     along, wy, wz = _spline(t[0], a), _spline(t[1], b), _spline(t[2], c)
-    nodes = gather_runs(lattices, offset, cell, shape, (wy, wz))
-    gx = gy = gz = dot(covector, _blend(nodes, _spline(t[0], a + 1)), ndim)
-    if ndim > 1:
-        slopes = gather_runs(lattices, offset, cell, shape, (_spline(t[1], b + 1), wz))
-        gy = dot(covector, _blend(slopes, along), ndim)
-    if ndim > 2:
-        slopes = gather_runs(lattices, offset, cell, shape, (wy, _spline(t[2], c + 1)))
-        gz = dot(covector, _blend(slopes, along), ndim)
+    slopes = _spline(t[1], b + 1), _spline(t[2], c + 1)
+    nodes, by_y, by_z = gather_slopes(lattices, offset, cell, shape, (wy, wz), slopes)
+    gx = dot(covector, _blend(nodes, _spline(t[0], a + 1)), ndim)
+    gy, gz = dot(covector, _blend(by_y, along), ndim), dot(covector, _blend(by_z, along), ndim)
     return _blend(nodes, along), scale(guide[0], (gx, gy, gz))
 
 
@@ -85,6 +81,17 @@ def on_mesh(
 ) -> tuple[Vector, Vector]:
     """Like `gaussian_sums.directly`. `lattices` is flat."""
     return derivative_on_mesh(x, covector, lattices, row * guide[4] + state * guide[5], guide, shape, PLAIN)
+
+
+@portable
+def value_on_mesh(
+    x: Vector, covector: Vector, lattices: Array, guide: Any, row: int, state: int, shape: Any
+) -> tuple[Vector, Vector]:
+    """`on_mesh` without the gradient, which is too much code for the compiler to find unused."""
+    cell, t = _located(x, guide)
+    across = _spline(t[1], 0), _spline(t[2], 0)
+    nodes = gather_runs(lattices, row * guide[4] + state * guide[5], cell, shape, across)
+    return _blend(nodes, _spline(t[0], 0)), covector
 
 
 @portable
@@ -111,7 +118,7 @@ def deposit(
     guide: Any,
     shape: Any,
 ) -> None:
-    """Spread weighted vectors. Each job of a lattice is a row, the positions' state and the vectors' state."""
+    """Spread weighted vectors. Each job of a lattice is a row, then the states of positions and vectors."""
     ndim = len(shape)
     for job in range(jobs.shape[1]):
         row, weight = jobs[lattice, job, 0], weights[lattice, job]

@@ -1,11 +1,12 @@
 """Reading and adding to the 4 × 4 × 4 nodes that a cubic spline takes from a lattice of vectors.
 
 A lattice is flat, with the components of a node together and axis 0 the fastest, so a *run* of four nodes
-along axis 0 is one vector load. The CPU takes the lanes one by one, and transposes the runs to and from lanes.
+along axis 0 is one vector load. The CPU takes lanes one by one, and transposes the runs to and from lanes.
 A `cell` holds the indices of the first node as whole floats, and is clamped to the lattice.
 """
 
 from collections.abc import Iterator
+from functools import partial, reduce
 from itertools import product
 from typing import Any
 
@@ -20,6 +21,7 @@ from diffeo.kernels.launch import accumulate
 from diffeo.kernels.vectors import Vector, add_scaled, like, load
 
 OVERRUN = 4  # A run of 12 floats is loaded as 16, so a lattice needs this many spare floats at its end.
+_FUSED = ["contract"]
 _INT = ir.IntType(32)
 _INTS = ir.VectorType(_INT, LANES)
 
@@ -28,7 +30,7 @@ class _Stencil:
     """The LLVM code that the two directions share."""
 
     def __init__(self, context: Any, builder: Any, signature: Any, args: Any) -> None:
-        lattice, offset, cell, shape, across = args[:5]
+        lattice, offset, cell, shape = args[:4]
         self.builder, self.ndim = builder, signature.args[3].count
         self.length = 2 ** (self.ndim + 1)
         self.number = context.get_value_type(signature.args[0].dtype)
@@ -46,8 +48,6 @@ class _Stencil:
             self._strides.append(stride)
             stride = builder.mul(stride, size)
         self._starts = self.spilled([starts], _INT)
-        axes = [builder.extract_value(across, axis) for axis in range(self.ndim - 1)]
-        self._weights = [self.spilled(cgutils.unpack_tuple(builder, axis, 4), self.number) for axis in axes]
 
     def _repeated(self, index: Any) -> Any:
         return packed(self.builder, [self.builder.trunc(index, _INT)], [0] * LANES)
@@ -59,17 +59,15 @@ class _Stencil:
             self.builder.store(vector, self.builder.gep(memory, [_INT(position)]))
         return self.builder.bitcast(memory, element.as_pointer())
 
-    def weights(self, lane: Any) -> list[list[Any]]:
-        """A lane's four weights along each axis but the first, each repeated over a run."""
+    def spilled_weights(self, across: Any) -> list[Any]:
+        axes = [self.builder.extract_value(across, axis) for axis in range(self.ndim - 1)]
+        return [self.spilled(cgutils.unpack_tuple(self.builder, axis, 4), self.number) for axis in axes]
+
+    def weights(self, axis: Any, lane: Any) -> list[Any]:
+        """A lane's four weights along an axis that has been spilled, each repeated over a run."""
         builder = self.builder
-        places = [builder.add(lane, lane.type(node * LANES)) for node in range(4)]
-        return [
-            [
-                packed(builder, [builder.load(builder.gep(axis, [place]))], [0] * self.length)
-                for place in places
-            ]
-            for axis in self._weights
-        ]
+        places = [builder.gep(axis, [builder.add(lane, lane.type(node * LANES))]) for node in range(4)]
+        return [packed(builder, [builder.load(place)], [0] * self.length) for place in places]
 
     def addresses(self, lane: Any) -> Iterator[Any]:
         """Of a lane's runs, with the last axis the slowest."""
@@ -99,25 +97,34 @@ class _Stencil:
 
 
 def _emit_gather(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    """For `gather_runs`, and with one more argument for `gather_slopes`, whose results share their loads."""
     stencil = _Stencil(context, builder, signature, args)
     lanes, ndim = ir.VectorType(stencil.number, LANES), stencil.ndim
-    memory = cgutils.alloca_once(builder, lanes, size=stencil.length)
+    across, *slopes = (stencil.spilled_weights(weights) for weights in args[4:])
+    memories = [
+        cgutils.alloca_once(builder, lanes, size=stencil.length) for _ in range(ndim if slopes else 1)
+    ]
     with cgutils.for_range(builder, args[1].type(LANES)) as loop:
-        runs = [builder.load(address, align=4) for address in stencil.addresses(loop.index)]
-        for weights in stencil.weights(loop.index):
-            runs = [_weighted(builder, weights, runs[k : k + 4]) for k in range(0, len(runs), 4)]
-        builder.store(runs[0], builder.gep(builder.bitcast(memory, stencil.run.as_pointer()), [loop.index]))
-    stored = [builder.load(builder.gep(memory, [_INT(k)])) for k in range(stencil.length)]
-    floats = stencil.transposed(stored, to_lanes=True)
-    nodes = [floats[k * ndim : (k + 1) * ndim] + [lanes(None)] * (3 - ndim) for k in range(4)]
-    return cgutils.pack_array(builder, [cgutils.pack_array(builder, node) for node in nodes])
+        results = [[builder.load(address, align=4) for address in stencil.addresses(loop.index)]]
+        for axis in range(ndim - 1):
+            jobs = [(across[axis], runs) for runs in results] + [(kind[axis], results[0]) for kind in slopes]
+            results = [_contracted(builder, stencil.weights(kind, loop.index), runs) for kind, runs in jobs]
+        for (run,), memory in zip(results, memories, strict=True):
+            builder.store(run, builder.gep(builder.bitcast(memory, stencil.run.as_pointer()), [loop.index]))
+    outputs = []
+    for memory in memories:
+        stored = [builder.load(builder.gep(memory, [_INT(k)])) for k in range(stencil.length)]
+        floats = stencil.transposed(stored, to_lanes=True)
+        nodes = [floats[k * ndim : (k + 1) * ndim] + [lanes(None)] * (3 - ndim) for k in range(4)]
+        outputs.append(cgutils.pack_array(builder, [cgutils.pack_array(builder, node) for node in nodes]))
+    return cgutils.pack_array(builder, (outputs * 3)[:3]) if slopes else outputs[0]
 
 
-def _weighted(builder: Any, weights: list[Any], runs: list[Any], total: Any = None) -> Any:
-    for weight, run in zip(weights, runs, strict=True):
-        term = builder.fmul(weight, run, flags=["contract"])
-        total = term if total is None else builder.fadd(total, term, flags=["contract"])
-    return total
+def _contracted(builder: Any, weights: list[Any], runs: list[Any]) -> list[Any]:
+    """The weighted sum of each four runs."""
+    terms = [builder.fmul(weights[k % 4], run, flags=_FUSED) for k, run in enumerate(runs)]
+    add = partial(builder.fadd, flags=_FUSED)
+    return [reduce(add, terms[k : k + 4]) for k in range(0, len(terms), 4)]
 
 
 def _emit_scatter(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -125,14 +132,15 @@ def _emit_scatter(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     floats = [builder.extract_value(args[5], [k, axis]) for k in range(4) for axis in range(stencil.ndim)]
     floats += [floats[0].type(None)] * (stencil.length - len(floats))
     memory = stencil.spilled(stencil.transposed(floats, to_lanes=False), stencil.run)
+    across = stencil.spilled_weights(args[4])
     with cgutils.for_range(builder, args[1].type(LANES)) as loop:
-        runs = [builder.load(builder.gep(memory, [loop.index]))]
-        for weights in stencil.weights(loop.index)[::-1]:
-            runs = [_weighted(builder, [weight], [run]) for run in runs for weight in weights]
-        for run, address in zip(runs, stencil.addresses(loop.index), strict=True):
-            builder.store(
-                builder.fadd(builder.load(address, align=4), run, flags=["contract"]), address, align=4
-            )
+        # Neighbouring lanes' runs overlap, and a load waits for a store that it overlaps. So take them apart.
+        lane = builder.and_(builder.mul(loop.index, loop.index.type(7)), loop.index.type(LANES - 1))
+        runs = [builder.load(builder.gep(memory, [lane]))]
+        for weights in (stencil.weights(axis, lane) for axis in reversed(across)):
+            runs = [builder.fmul(weight, run, flags=_FUSED) for run in runs for weight in weights]
+        for run, address in zip(runs, stencil.addresses(lane), strict=True):
+            builder.store(builder.fadd(builder.load(address, align=4), run, flags=_FUSED), address, align=4)
     return context.get_dummy_value()
 
 
@@ -161,6 +169,16 @@ def gather_runs(lattice: Array, offset: int, cell: Vector, shape: Any, across: A
         c = add_scaled(c, weight, load(lattice, offset + start + 2 * ndim, ndim))
         d = add_scaled(d, weight, load(lattice, offset + start + 3 * ndim, ndim))
     return a, b, c, d
+
+
+@on_cpu(lambda lattice, offset, cell, *_: types.UniTuple(types.UniTuple(cell, 4), 3), _emit_gather)
+def gather_slopes(lattice: Array, offset: int, cell: Vector, shape: Any, across: Any, slopes: Any) -> Any:
+    """`gather_runs` three times: as it is, and with `slopes` for the weights of axis 1, then of axis 2."""
+    return (
+        gather_runs(lattice, offset, cell, shape, across),
+        gather_runs(lattice, offset, cell, shape, (slopes[0], across[1])),
+        gather_runs(lattice, offset, cell, shape, (across[0], slopes[1])),
+    )
 
 
 @on_cpu(lambda *_: types.none, _emit_scatter)

@@ -14,9 +14,8 @@ from diffeo.spaces.space import Flow, Gradients
 _NODES = 6  # Interpolation is by the polynomial through this many nodes.
 _LEAST_SAVING = 2.5
 _SMALLEST_GRID = 4000
-# A cubic's error is 3/128 of the fourth difference. The quintic used here does better where that is small.
-_ERROR_PER_DIFFERENCE = 0.025
-_SHARE_OF_TOLERANCE = 0.4
+_ERROR_PER_DIFFERENCE = 0.03  # Of the sixth: six times the theory's, as sharp features hide between nodes.
+_SHARE_OF_TOLERANCE = 0.6
 
 
 @lru_cache(maxsize=32)
@@ -25,7 +24,7 @@ def coarser(grid: Grid, spacing: float) -> Grid | None:
     if grid.size < _SMALLEST_GRID:
         return None
     wanted = [
-        max(_NODES, math.ceil((n - 1) * step / spacing) + 1)
+        max(_NODES + 1, math.ceil((n - 1) * step / spacing) + 1)
         for n, step in zip(grid.shape, grid.spacing, strict=True)
     ]
     shape = [few if grid.axes is not None else min(few, n) for few, n in zip(wanted, grid.shape, strict=True)]
@@ -46,8 +45,10 @@ def flow_grid(flow: Callable[[Grid], Flow], grid: Grid, spacing: float, allowed:
 
 def _error(moved: Array, nodes: Grid) -> float:
     xp, values = namespace(moved), moved.reshape(*nodes.shape, nodes.ndim)
-    axes = [axis for axis, length in enumerate(nodes.shape) if length >= _NODES]
-    return _ERROR_PER_DIFFERENCE * sum(float(abs(xp.diff(values, 4, axis)).max()) for axis in axes)
+    axes = [axis for axis, length in enumerate(nodes.shape) if length > _NODES]
+    return _ERROR_PER_DIFFERENCE * max(
+        (float(abs(xp.diff(values, _NODES, axis)).max()) for axis in axes), default=0
+    )
 
 
 def _interpolated(sparse: Flow, nodes: Grid, grid: Grid) -> Flow:

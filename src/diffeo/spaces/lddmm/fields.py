@@ -49,6 +49,8 @@ def own_sums(layout: Layout, momenta: Array) -> Array:
 
 def gram_product(layout: Layout, momenta: Array) -> Array:
     """K(control points, control points) times `momenta`."""
+    if layout.separable:
+        return layout.separable.product(momenta)
     return layout.restored(own_sums(layout, momenta)[:, : layout.ndim])
 
 

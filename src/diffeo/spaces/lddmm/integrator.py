@@ -82,7 +82,7 @@ class Integrator:
         return DirectGeodesic(self.layout, momenta, time, steps, self.tolerance)
 
     def flow(self, momenta: Array, points: Array | Grid, steps: np.ndarray, course: Course) -> Flow:
-        spacing = self.layout.width * min(0.35, (0.4 * self.tolerance) ** 0.25)
+        spacing = self.layout.width * min(0.35, 0.85 * self.tolerance**0.25)
         is_fine = isinstance(points, Grid) and coarse.coarser(points, spacing) is not None
         if len(momenta) > 1 and (is_fine or self._may_shoot_on_mesh):
             return self._in_groups(_singles(momenta), momenta, points, steps, course)
@@ -92,6 +92,8 @@ class Integrator:
         def flow_nodes(nodes: Grid) -> Flow:
             return self._flow_points(momenta, _grid_points(nodes, momenta), steps, course)
 
+        if is_fine:
+            spacing /= max(1, steps[0] * min(1, 100 * self.tolerance) ** 0.25) ** 0.7
         allowed = self.tolerance * self.layout.width if self.checks else None
         return coarse.flow_grid(flow_nodes, points, spacing, allowed)
 

@@ -9,6 +9,7 @@ import numpy as np
 from diffeo.kernels.devices import Array, namespace
 from diffeo.kernels.tiles import TILE, box_count, enclose
 from diffeo.spaces.lddmm.mesh import radius
+from diffeo.spaces.lddmm.separable import Separable
 
 PAIR_NANOSECONDS = 0.5
 _FEWEST_TO_CULL = 300
@@ -50,6 +51,10 @@ class Layout:
         if not self.culls:
             return self.count
         return self.count * math.prod(min(1, 9 / (extent + 1)) for extent in self._extents)
+
+    @cached_property
+    def separable(self) -> Separable | None:
+        return Separable.of(self.points, self.width) if self.culls else None
 
     @cached_property
     def radius(self) -> float:

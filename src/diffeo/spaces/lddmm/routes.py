@@ -13,8 +13,9 @@ LEAST_DENSITY = 2.0
 # A lattice must save this factor, to make up for its error and for the compiling of more kernels.
 _WORTHWHILE = 1.5
 _LAUNCH_NANOSECONDS = 100_000
-# The error of a lattice is about this many times size × growth / density⁴, with room for a fifth of the tolerance.
-_CARRYING_ERROR, _SHOOTING_ERROR = 0.3, 0.6
+# A lattice's error is at most factor × size × (steps at a tolerance of 1%)^power / density⁴, as measured on
+# random geodesics. These factors and powers leave it about a fifth of the tolerance.
+_CARRYING_ERROR, _SHOOTING_ERROR = (0.35, 0.5), (0.6, 1.5)
 
 
 def needed_densities(
@@ -22,8 +23,8 @@ def needed_densities(
 ) -> np.ndarray:
     """Each row's density for the tolerance. The steps that a row needs show how much it magnifies errors."""
     sizes = to_host(abs(momenta).max(axis=(1, 2))).astype(float) * abs(time) / layout.width
-    growth = np.maximum(steps * (100 * tolerance) ** 0.25, 1) ** 1.5
-    errors = (_SHOOTING_ERROR if shooting else _CARRYING_ERROR) * sizes * layout.crowding**0.5 * growth
+    factor, power = _SHOOTING_ERROR if shooting else _CARRYING_ERROR
+    errors = factor * sizes * layout.crowding**0.5 * np.maximum(steps * (100 * tolerance) ** 0.25, 1) ** power
     return np.clip(np.ceil(2 * (errors / tolerance) ** 0.25) / 2, LEAST_DENSITY, 1e4)
 
 

@@ -15,7 +15,7 @@ from diffeo.data.grid import Grid
 from diffeo.errors import InputError
 from diffeo.kernels.devices import Array, kernel_ready, namespace, to_host
 from diffeo.spaces.batches import batch_size, checked_params, checked_points
-from diffeo.spaces.lddmm import fields, gram, placement
+from diffeo.spaces.lddmm import fields, fitting, gram, placement
 from diffeo.spaces.lddmm.integrator import Course, Integrator
 from diffeo.spaces.lddmm.layout import Layout
 from diffeo.spaces.space import Flow, Space
@@ -122,7 +122,7 @@ class LDDMM(Space, kind="lddmm"):
         )
 
     def preconditioner(self) -> Callable[[Array], Array]:
-        return gram.damped_inverse(self._layout)
+        return gram.preconditioner(self._layout)
 
     def project(self, points: ArrayLike, velocities: ArrayLike) -> Array:
         return self._fit(points, velocities, None)
@@ -138,10 +138,10 @@ class LDDMM(Space, kind="lddmm"):
             raise InputError(f"There are {wanted.shape[-2]} velocities for {where.shape[-2]} points.")
         batch = batch_size((where, 2), (wanted, 2))
         shape = (batch or 1, *where.shape[-2:])
-        rows = zip(*(np.broadcast_to(to_host(array), shape) for array in (where, wanted)), strict=True)
-        params = np.stack([gram.fitted(self._layout, *row, prior_weight) for row in rows])
-        xp = namespace(where, wanted)
-        return xp.asarray(params[0] if batch is None else params, checks.float_type(where, wanted))
+        xp, dtype = namespace(where, wanted), checks.float_type(where, wanted)
+        rows = zip(*(np.broadcast_to(to_host(a), shape).astype(dtype) for a in (where, wanted)), strict=True)
+        params = np.stack([fitting.fitted(self._layout, *row, prior_weight) for row in rows])
+        return xp.asarray(params[0] if batch is None else params, dtype)
 
     def draft(self) -> Self:
         """Estimates its steps and lattices without checking them, for errors near a twentieth of a width."""

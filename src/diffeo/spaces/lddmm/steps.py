@@ -18,7 +18,7 @@ from diffeo.spaces.lddmm.transport import Transport
 _SAMPLED_TILES = 16
 _PROBES = 128
 _ERROR_SCALE = 0.1  # One step's error in widths is about this times pace⁵.
-_SAFETY = 4.0  # The worst point lies between the probes, and lattices need their share of the tolerance.
+_SAFETY = 2.5  # The worst point lies between the probes, and lattices need their share of the tolerance.
 _SETTLED = 0.05  # Errors below this many widths fall as the fourth power of the step.
 
 
@@ -55,7 +55,7 @@ def checked_steps(
 
     The difference between some steps and twice as many is the error of the fewer (Richardson).
     """
-    steps, pending = (estimate + 1) // 2, np.arange(len(estimate))
+    steps, pending = np.maximum(estimate // 2, 1), np.arange(len(estimate))
     while len(pending):
         rows, few = momenta[namespace(momenta).asarray(pending)], steps[pending]
         with np.errstate(over="ignore", invalid="ignore"):
