@@ -58,25 +58,25 @@ def _leaves(count: int) -> np.ndarray:
     return np.concatenate([_leaves(count // 2), half_width + _leaves(count - count // 2)])
 
 
-class Cohort:
-    """The subjects as one level of detail sees them. Each process keeps as many loaded as its cache allows.
+class View(NamedTuple):
+    """How one level of detail sees the subjects."""
 
-    Args:
-        template: The template's grid or cells. Its values are sent with each job.
-        spacing: The finest detail of images, or None for all of it.
+    loss: Loss
+    spacing: float | None = None  # The finest detail of images, or None for all of it.
+    stride: float = 1.0  # As for `matching`.
+    dtype: Any = np.float32
+    device: str = "cpu"
+
+
+class Cohort:
+    """The subjects in one view. Each process keeps as many of them loaded as its cache allows.
+
+    `template` gives the template's grid or cells. Its values are sent with each job.
     """
 
-    def __init__(
-        self,
-        subjects: Sequence[Subject],
-        template: Data,
-        loss: Loss,
-        spacing: float | None,
-        dtype: Any,
-        device: str,
-    ) -> None:
-        self.subjects, self.template, self.loss = subjects, template, loss
-        self.spacing, self.dtype, self.device = spacing, dtype, device
+    def __init__(self, subjects: Sequence[Subject], template: Data, view: View) -> None:
+        self.subjects, self.template, self.view = subjects, template, view
+        self.loss, self.spacing, _, self.dtype, self.device = view
         grids = [subject.posed_grid for subject in subjects]
         self._runs = np.cumsum([0, *(a != b for a, b in pairwise(grids))])
         self.samples = np.cumsum([0, *(self._samples(subject) for subject in subjects)])
@@ -104,7 +104,9 @@ class Cohort:
     def matching(self, span: range) -> Matching:
         if span in self._cache:
             return self._cache[span]
-        match = matching(self.template, self.load(span), self.loss, dtype=self.dtype, xp=self.xp)
+        match = matching(
+            self.template, self.load(span), self.loss, None, self.dtype, self.xp, self.view.stride
+        )
         size = _BYTES_A_SAMPLE * (self.samples[span.stop] - self.samples[span.start])
         size += 4 * np.asarray(self.template).size
         # Subjects come round in a cycle, so evicting the oldest would never score a hit.
@@ -131,8 +133,10 @@ class SharedCohort:
         self._handle = workers.share(cohort)
 
     def with_loss(self, loss: Loss) -> "SharedCohort":
-        c = self.cohort
-        return SharedCohort(Cohort(c.subjects, c.template, loss, c.spacing, c.dtype, c.device), self.workers)
+        cohort = self.cohort
+        return SharedCohort(
+            Cohort(cohort.subjects, cohort.template, cohort.view._replace(loss=loss)), self.workers
+        )
 
     def tally(self, job: Job, rows: Sequence[Array] = (), *common: Any) -> Tally:
         """Join `job(cohort, span, rows of that span, *common)` over batches of all subjects."""

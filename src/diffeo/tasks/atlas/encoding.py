@@ -1,5 +1,7 @@
 """Fitting new subjects to a finished atlas. Each is a problem of its own."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from diffeo.errors import LimitError
@@ -7,9 +9,9 @@ from diffeo.kernels.devices import Array, to_host
 from diffeo.solvers.lbfgs import minimize
 from diffeo.spaces.space import Space
 from diffeo.tasks.atlas.cohort import Cohort, Tally
-from diffeo.tasks.atlas.schedule import Levels, coarsenings
+from diffeo.tasks.atlas.schedule import Level, Levels, coarsenings
 
-_COARSE_ITERATIONS = 12
+_BRIEF = 15
 _ITERATIONS = 100
 _TOLERANCE = 3e-3
 _FIRST_STEP = 0.2  # As a share of the space's scale.
@@ -19,13 +21,17 @@ def encode(levels: Levels, space: Space) -> np.ndarray:
     """`(n, *space.shape)`: the most probable parameters of each subject."""
     params = np.zeros((len(levels.subjects), *space.shape), np.float32)
     shared = levels.workers.share(space.draft())
-    for coarsening in coarsenings(levels.template, levels.scale):
-        level = levels.at(coarsening)
-        iterations = _ITERATIONS if coarsening == 1 else _COARSE_ITERATIONS
-        params = level.subjects.tally(
-            _fit_rows, [params], shared, 0.5 / level.noise_variance, iterations
-        ).rows[0]
+    for level, iterations in _stages(levels):
+        weight = 0.5 / (levels.noise_variance * level.share)
+        params = level.subjects.tally(_fit_rows, [params], shared, weight, iterations).rows[0]
     return params
+
+
+def _stages(levels: Levels) -> Iterator[tuple[Level, int]]:
+    for coarsening in coarsenings(levels.template, levels.scale):
+        yield levels.at(coarsening), _ITERATIONS if coarsening == 1 else _BRIEF
+    if levels.working_spacing is not None:
+        yield levels.in_full(), _BRIEF
 
 
 def _fit_rows(

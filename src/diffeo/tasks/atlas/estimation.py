@@ -1,6 +1,7 @@
 """The order of an atlas's stages: coarse to fine, then sparse, then polished."""
 
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -14,12 +15,13 @@ from diffeo.tasks.atlas.objective import Free, Model, Objective, Study
 from diffeo.tasks.atlas.options import Options
 from diffeo.tasks.atlas.schedule import Levels, coarsenings
 from diffeo.tasks.atlas.sparsity import Candidate, Sparsifier
-from diffeo.tasks.atlas.template import resampled, smoother, template_values, with_values
+from diffeo.tasks.atlas.template import Restraint, resampled, smoother, template_values, with_values
 from diffeo.tasks.journal import Journal
 
 _BRIEF = 15  # Evaluations, in a stage that only prepares the next.
 _TEMPLATE_SOLVE = 4
 _INDEPENDENT_VALUES = 8
+_SMOOTHING = 10.0  # Of a signal's template, times the share of the variance that is unexplained.
 _LEAST_NOISE = 0.3  # As a share of the default.
 
 
@@ -40,45 +42,87 @@ class Estimation:
         # Only squared differences tie an image's values down. With other losses they are solved for apart.
         self._alternates = isinstance(template, Image) and not isinstance(levels.loss, SSD)
         self._centred = isinstance(template, Image) and (template.ndim == 1 or self._alternates)
-        self._template_width, self._value_range = options.template_width, None
+        self._template_width, self._restraint = options.template_width, None
         if isinstance(template, Image):
             ranges = np.array([subject.value_range for subject in levels.subjects])
-            self._value_range = float(ranges.min()), float(ranges.max())
+            self._restraint = Restraint(float(ranges.min()), float(ranges.max()))
         if not isinstance(template, Image) and template.cells is not None:
             self._template_width = options.template_width or levels.scale / 2
 
     def run(self) -> Estimate:
         options = self._options
-        study, model = self._coarse_to_fine()
+        pilot = self._levels.pilot() if self._grows_weight else None
+        if pilot is None:
+            study, estimate = self._choose_space()
+            model = estimate.model
+        else:
+            _, estimate = Estimation(
+                pilot, options, self._family, self._journal, self._progress
+            )._choose_space()
+            study, model = self._coarse_to_fine(estimate.model.space)
+        if len(estimate.curve) and options.penalty == "points":
+            model = self._fit(study, model, "Polishing", options.iterations // (3 if study.share < 1 else 1))
+        if study.share < 1:
+            study, model = self._in_full(study, model)
+            model = self._fit(study, model, "Sharpening", options.iterations // 8)
+        if study.subjects.cohort.view.stride > 1:
+            study = replace(study, subjects=self._levels.in_full(is_exact=True).subjects)
+        return estimate._replace(model=self._measured(study, model), noise_variance=study.noise_variance)
+
+    @property
+    def _grows_weight(self) -> bool:
+        """Whether the weight is only a means to choose points, and need not mean what it does in the paper."""
+        options = self._options
+        space = options.space if isinstance(options.space, Space) else self._first_space
+        return space.groups is not None and options.sparsity == "auto" and options.penalty == "points"
+
+    @cached_property
+    def _first_space(self) -> Space:
+        levels = self._levels
+        return self._family.for_data(
+            [levels.template], levels.scale * coarsenings(levels.template, levels.scale)[0]
+        )
+
+    def _choose_space(self) -> tuple[Study, Estimate]:
+        """Fit a dense model, and thin it where the space and the options allow."""
+        options = self._options
+        study, model = self._coarse_to_fine(options.space)
         if self._centred:
             model = recentred(model)
         thins = model.space.groups is not None and options.sparsity != 0
-        model = self._fit(study, model, "Fitting", options.iterations // 2 if thins else options.iterations)
-        chosen, curve = Candidate(0.0, model), np.zeros((0, 3))
-        if thins:
-            sparsifier = Sparsifier(
-                study, model, options.penalty, lambda m: self._fit(study, m, "Refitting", _BRIEF)
-            )
-            if options.max_points is not None:
-                chosen = sparsifier.within(options.max_points)
-            elif options.sparsity == "auto":
-                chosen = sparsifier.at_knee(self._rigid_residual(study, model))
-            else:
-                chosen = sparsifier.at_weight(options.sparsity)
-            model, curve = chosen.model, sparsifier.curve
-            if options.penalty == "points" or chosen.weight == 0:
-                model = self._fit(study, model, "Polishing", options.iterations)
-        return Estimate(self._measured(study, model), study.noise_variance, chosen.weight, curve)
-
-    def _coarse_to_fine(self) -> tuple[Study, Model]:
-        """The finest study, and a model that is near its minimum."""
-        levels, given = self._levels, self._options.space
-        factors = coarsenings(levels.template, levels.scale)
-        space = (
-            given
-            if isinstance(given, Space)
-            else self._family.for_data([levels.template], levels.scale * factors[0])
+        model = self._fit(
+            study, model, "Fitting", options.iterations // (1 + thins) // (2 if study.share < 1 else 1)
         )
+        if not thins:
+            return study, Estimate(model, study.noise_variance, 0.0, np.zeros((0, 3)))
+        if study.share < 1 and not self._grows_weight:
+            study, model = self._in_full(study, model)
+            model = self._fit(study, model, "Fitting", _BRIEF)
+        chosen, curve = self._thinned(study, model)
+        return study, Estimate(chosen.model, study.noise_variance, chosen.weight, curve / [1, 1, study.share])
+
+    def _thinned(self, study: Study, dense: Model) -> tuple[Candidate, np.ndarray]:
+        options = self._options
+        sparsifier = Sparsifier(
+            study, dense, options.penalty, lambda m: self._fit(study, m, "Refitting", _BRIEF)
+        )
+        if options.max_points is not None:
+            chosen = sparsifier.within(options.max_points)
+        elif options.sparsity == "auto":
+            chosen = sparsifier.at_knee(self._rigid_residual(study, dense))
+        else:
+            chosen = sparsifier.at_weight(options.sparsity)
+        return chosen, sparsifier.curve
+
+    def _in_full(self, study: Study, model: Model) -> tuple[Study, Model]:
+        study = replace(study, subjects=self._levels.in_full().subjects, share=1.0)
+        return study, self._on_grid_of(study, model)
+
+    def _coarse_to_fine(self, given: str | Space) -> tuple[Study, Model]:
+        """The study for the finest space, and a model that is near its minimum."""
+        levels = self._levels
+        factors = coarsenings(levels.template, levels.scale)
+        space = given if isinstance(given, Space) else self._first_space
         self._options.check_sparsity(space)
         model = Model(levels.template, space, np.zeros((len(levels.subjects), *space.shape), np.float32))
         for factor in factors:
@@ -86,11 +130,11 @@ class Estimation:
             if factor < factors[0] and not isinstance(given, Space):
                 model = self._refined(model, levels.scale * factor)
             model = self._on_grid_of(study, model)
-            study = self._with_learned_noise(study, model)
+            study = self._with_learned_noise(study, model, factor)
             model = self._fit(
                 replace(study, free=study.free._replace(geometry=False)), model, "Aligning", _BRIEF
             )
-        return study, model
+        return self._with_learned_noise(study, model, 1), model
 
     def _refined(self, model: Model, scale: float) -> Model:
         """The same warps with finer details. Points that can move are laid afresh, where the template is."""
@@ -110,25 +154,31 @@ class Estimation:
         )
         return Study(
             *level,
+            self._levels.noise_variance,
             self._template_width,
-            self._value_range,
+            self._restraint,
             free,
             self._centred,
             self._journal,
             self._progress,
         )
 
-    def _with_learned_noise(self, study: Study, model: Model) -> Study:
+    def _with_learned_noise(self, study: Study, model: Model, coarsening: int) -> Study:
         """Signals differ in height as well as in timing, and a warp that chased all of it would pinch peaks.
 
         So the noise is as large as what is still unexplained, which counts as a few independent values.
+        A coarse space cannot pinch, and may travel farther.
         """
-        if self._options.noise_variance or not isinstance(model.template, Image) or model.space.ndim > 1:
+        if study.restraint is None or model.space.ndim > 1:
             return study
-        unexplained = float(np.mean(self._measured(study, model).losses))  # type: ignore[arg-type]
-        return replace(
-            study, noise_variance=max(unexplained / _INDEPENDENT_VALUES, _LEAST_NOISE * study.noise_variance)
+        unexplained = float(np.mean(self._measured(study, model).losses))
+        total = unexplained + float(np.square(model.template - np.mean(model.template)).sum())
+        restraint = study.restraint._replace(smoothing=_SMOOTHING * unexplained / (total or 1))
+        learned = max(
+            unexplained / (_INDEPENDENT_VALUES * coarsening * study.share),
+            _LEAST_NOISE * study.noise_variance,
         )
+        return replace(study, noise_variance=self._options.noise_variance or learned, restraint=restraint)
 
     def _on_grid_of(self, study: Study, model: Model) -> Model:
         """`model`, with an image template on the study's grid and in its photometric basis."""
@@ -142,7 +192,7 @@ class Estimation:
         return replace(model, template=with_values(template, mean + smooth(values - mean)))
 
     def _fit(self, study: Study, model: Model, stage: str, iterations: int) -> Model:
-        iterations = min(iterations, self._options.iterations)
+        iterations = max(1, min(iterations, self._options.iterations))
         if not self._alternates:
             return fit(study, model, stage, iterations, study.free)
         for _ in range(-(-iterations // (2 * _BRIEF))):
@@ -161,11 +211,14 @@ class Estimation:
         still = self._on_grid_of(
             study, Model(self._levels.template, model.space, np.zeros_like(model.params))
         )
-        return float(np.mean(self._measured(study, still).losses))  # type: ignore[arg-type]
+        return float(np.mean(self._measured(study, still).losses))
 
     def _measured(self, study: Study, model: Model) -> Model:
         """`model` with the losses of its warps integrated to tolerance, not as drafts."""
-        objective = Objective(study, model, Free(), exact=True)
-        return self._journal.once(
-            lambda: replace(model, losses=objective.model(objective.start, (), False).losses)
-        )
+
+        def losses() -> np.ndarray:
+            objective = Objective(study, model, Free(), exact=True)
+            objective.value(objective.start)
+            return objective.losses
+
+        return replace(model, losses=self._journal.once(losses))

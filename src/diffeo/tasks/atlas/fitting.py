@@ -42,6 +42,7 @@ def fit(study: Study, model: Model, stage: str, iterations: int, free: Free, exa
             "solver": solver,
             "gains": block_gains,
             "steps": objective.steps,
+            "losses": objective.losses,
             "stale": False,
             "history": (),
         }
@@ -57,13 +58,14 @@ def fit(study: Study, model: Model, stage: str, iterations: int, free: Free, exa
             solver.refresh(evaluate, precondition)
             state["stale"] = False
         elif solver.advance(evaluate, precondition, _TOLERANCE)[0]:
-            state["stale"], state["steps"] = objective.keep_steps(), objective.steps
+            state.update(stale=objective.keep_steps(), steps=objective.steps, losses=objective.losses)
         state["history"] = (*state["history"], float(solver.values[0]))
         study.progress(Progress(stage, len(state["history"]), iterations, state["history"][-1]))
         return True
 
     def finish(state: dict[str, Any]) -> Model:
-        return objective.model(state["solver"].x[0], state["history"], bool(state["solver"].converged[0]))
+        solver = state["solver"]
+        return objective.model(solver.x[0], state["losses"], state["history"], bool(solver.converged[0]))
 
     return study.journal.iterate(start, advance, finish)
 

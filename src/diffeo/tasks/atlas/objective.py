@@ -1,7 +1,7 @@
 """The atlas's objective, Σᵢ lossᵢ / (2 · noise variance) + energy(paramsᵢ), on one flat array."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from diffeo.kernels.devices import Array, to_host
 from diffeo.progress import Listener
 from diffeo.spaces.space import Space
 from diffeo.tasks.atlas.cohort import Cohort, SharedCohort, Tally, tree_sum
-from diffeo.tasks.atlas.template import smoother, template_values, with_values
+from diffeo.tasks.atlas.template import Restraint, smoother, template_values, with_values
 from diffeo.tasks.journal import Journal
 
 _PROBE = 0.02  # As a share of a block's natural size.
@@ -28,7 +28,7 @@ class Model(Storable, kind="atlas-model"):
     template: Data
     space: Space
     params: np.ndarray
-    losses: np.ndarray | None = None
+    losses: np.ndarray = field(default_factory=lambda: np.zeros(0))
     history: tuple[float, ...] = ()
     converged: bool = False
 
@@ -46,9 +46,10 @@ class Study:
     """What stays the same while a model is fitted at one level of detail."""
 
     subjects: SharedCohort
+    share: float  # Of all samples. Each stands for several, and so has less noise.
     noise_variance: float
     template_width: float | None
-    value_range: tuple[float, float] | None  # What an image template should stay within.
+    restraint: Restraint | None  # On an image template.
     free: Free
     centred: bool  # Whether the mean warp is held to the identity.
     journal: Journal
@@ -75,7 +76,8 @@ class Objective:
         # Step counts stay as they are until `keep_steps`, so that a line search sees a smooth function.
         self.steps = np.zeros(len(model.params), int)
         self._needed = self.steps
-        self.losses = np.zeros(len(model.params))
+        self.losses = np.zeros(len(model.params))  # At the last point.
+        self._at_start: tuple[float, Array, np.ndarray] | None = None
 
     def params(self, x: Array) -> Array:
         return x[self.blocks[0]].reshape(self._bases[0].shape) if self.free.params else self._bases[0]
@@ -84,6 +86,10 @@ class Objective:
         return self._evaluate(x, Free(params=False))[0]
 
     def value_and_gradient(self, x: Array) -> tuple[float, Array]:
+        if self._at_start is not None:  # Both solvers begin where `gains` did.
+            (value, gradient, self.losses), self._at_start = self._at_start, None
+            self._needed = self.steps
+            return value, gradient
         value, (rows, sums) = self._evaluate(x, self.free)
         if not np.isfinite(value):
             return np.inf, self._xp.zeros_like(x)
@@ -103,7 +109,8 @@ class Objective:
 
         There is one for each subject's parameters, then one for the geometry and one for the template.
         """
-        gradient = self.value_and_gradient(self.start)[1]
+        value, gradient = self.value_and_gradient(self.start)
+        at_start = value, gradient, self.losses
         self.keep_steps()
         direction, gains = precondition(gradient), []
         sizes = self._model.space.scale, self._model.space.scale, float(self._bases[2].std())
@@ -121,6 +128,7 @@ class Objective:
             found = lengths * np.sqrt(slopes.clip(0) / np.where(bends > 0, bends, np.inf))
             usual = np.median(found[found > 0]) if found.any() else 0.0
             gains.append(found.clip(usual / _GAIN_SPREAD, usual * _GAIN_SPREAD))
+        self._at_start = at_start
         return np.concatenate(gains)
 
     def spread(self, gains: np.ndarray) -> Array:
@@ -129,15 +137,12 @@ class Objective:
         sizes = [params // len(self.steps)] * len(self.steps) + shared
         return self._xp.asarray(np.repeat(gains.astype(self.start.dtype), sizes))
 
-    def model(self, x: Array, history: tuple[float, ...], converged: bool) -> Model:
-        self.value(x)
+    def model(self, x: Array, losses: np.ndarray, history: tuple[float, ...], converged: bool) -> Model:
         geometry, template = self._shared(x)
         space = self._model.space if geometry is None else self._model.space.with_geometry(geometry)
         params = to_host(self.params(x)).copy()
         history = (*self._model.history, *history)
-        return Model(
-            with_values(self._model.template, template), space, params, self.losses, history, converged
-        )
+        return Model(with_values(self._model.template, template), space, params, losses, history, converged)
 
     def _shared(self, x: Array) -> tuple[np.ndarray | None, Array]:
         _, geometry, template = self._bases
@@ -150,20 +155,20 @@ class Objective:
     def _evaluate(self, x: Array, wanted: Free) -> tuple[float, Tally]:
         study = self.study
         geometry, template = self._shared(x)
-        common = self._space, geometry, template, wanted, 0.5 / study.noise_variance
+        weight = 0.5 / (study.noise_variance * study.share)
+        common = self._space, geometry, template, wanted, weight
         with study.journal.waiting():
             try:
                 tally = study.subjects.tally(_terms, (self.params(x), self.steps), *common)
             except LimitError:
                 return np.inf, Tally()
         self.losses, values, self._needed = tally.rows[:3]
-        if study.value_range is None or not self.free.template:
+        if study.restraint is None or not self.free.template:
             return float(values.sum()), tally
-        # Left free, values overshoot to undo the blur of interpolation. An excess costs what a residual does.
-        excess, stiffness = template - template.clip(*study.value_range), len(values) / study.noise_variance
+        cost, pull = study.restraint(template)
         if wanted.template:
-            tally.sums[-1][...] += stiffness * excess
-        return float(values.sum()) + stiffness / 2 * float(_row_dots(excess, excess, 1)[0]), tally
+            tally.sums[-1][...] += weight * len(values) * pull
+        return float(values.sum()) + weight * len(values) * cost, tally
 
 
 def _terms(

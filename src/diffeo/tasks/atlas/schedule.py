@@ -10,7 +10,7 @@ from diffeo.data.image import Image
 from diffeo.data.pyramid import shrink
 from diffeo.losses.loss import Loss
 from diffeo.spaces.space import Space
-from diffeo.tasks.atlas.cohort import Cohort, SharedCohort
+from diffeo.tasks.atlas.cohort import Cohort, SharedCohort, View
 from diffeo.tasks.atlas.subjects import Subject
 from diffeo.tasks.choices import choose_scale, sample_spacing
 from diffeo.tasks.workers import Workers
@@ -18,7 +18,12 @@ from diffeo.tasks.workers import Workers
 _MOST_HALVINGS = 3
 _FEWEST_DETAILS = 2.4  # Across the data, at the coarsest level.
 _SAMPLES_A_DETAIL = 4.0  # At a coarse level.
+_WORKING_SAMPLES_A_DETAIL = 2.5
+_FEWEST_WORKING_SAMPLES = 4096
+_NODES_A_DETAIL, _WORKING_NODES_A_DETAIL = 2.5, 1.5
 _DETAILS_A_ROOT_SAMPLE = 1.3
+_FEWEST_IN_PILOT = 12
+_PILOT_SAMPLES = 2**16
 
 
 def default_scale(family: type[Space], template: Data) -> float:
@@ -37,10 +42,10 @@ def coarsenings(template: Data, scale: float) -> list[int]:
 
 
 class Level(NamedTuple):
-    """The subjects at one level of detail. Fewer samples stand for all, so each has less noise."""
+    """The subjects at one level of detail, whose samples are `share` of all."""
 
     subjects: SharedCohort
-    noise_variance: float
+    share: float
 
 
 class Levels(NamedTuple):
@@ -52,18 +57,48 @@ class Levels(NamedTuple):
     workers: Workers
     device: str
 
+    @property
+    def working_spacing(self) -> float | None:
+        """The spacing at which large images still show all that a warp can use, or None for small ones."""
+        if not isinstance(self.template, Image):
+            return None
+        native = sample_spacing(self.template)
+        coarsest = native * (self.template.grid.size / _FEWEST_WORKING_SAMPLES) ** (1 / self.template.ndim)
+        spacing = min(self.scale / _WORKING_SAMPLES_A_DETAIL, coarsest)
+        return spacing if spacing > 1.3 * native else None
+
+    def pilot(self) -> "Levels | None":
+        """Enough of the subjects to choose control points by, if that is far fewer than all."""
+        count = max(_FEWEST_IN_PILOT, _PILOT_SAMPLES // self.subjects[0].size)
+        if len(self.subjects) < 1.5 * count:
+            return None
+        chosen = np.linspace(0, len(self.subjects) - 1, count).astype(int)
+        return self._replace(subjects=[self.subjects[index] for index in chosen])
+
     def at(self, coarsening: float) -> Level:
-        template, loss, spacing, share = self.template, self.loss, None, 1.0
+        """The level for a space whose details are `coarsening` times the finest."""
+        spacing = self.working_spacing
         if coarsening > 1:
-            loss = loss.blurred(coarsening)
+            samples = _SAMPLES_A_DETAIL if self.template.ndim > 1 else 2 / coarsening**0.5
+            spacing = coarsening * max(self.scale / samples, 0.75 * (spacing or 0))
+        return self._level(
+            self.loss.blurred(coarsening) if coarsening > 1 else self.loss, spacing, coarsening
+        )
+
+    def in_full(self, is_exact: bool = False) -> Level:
+        """All samples. Unless `is_exact`, a lattice among them is flowed and the rest interpolated."""
+        return self._level(self.loss, None, 0 if is_exact else 1)
+
+    def _level(self, loss: Loss, spacing: float | None, coarsening: float) -> Level:
+        template, share, stride = self.template, 1.0, 1.0
         if isinstance(template, Image):
-            dtype = template.grid.precision
-            if coarsening > 1:
-                spacing = self.scale * coarsening / _SAMPLES_A_DETAIL
-                template = shrink(template, spacing)
-                share = template.grid.size / self.template.grid.size  # type: ignore[union-attr]
+            dtype, size = template.grid.precision, template.grid.size
+            template = template if spacing is None else shrink(template, spacing)
+            share = template.grid.size / size
+            if template.ndim > 1 and size > _FEWEST_WORKING_SAMPLES:
+                nodes = _NODES_A_DETAIL if spacing is None else _WORKING_NODES_A_DETAIL
+                stride = coarsening * self.scale / nodes / sample_spacing(template)
         else:
-            far = np.abs(template.bounds).max() > 1e3 * self.scale
-            dtype = np.dtype(np.float64 if far else np.float32)
-        cohort = Cohort(self.subjects, template, loss, spacing, dtype, self.device)
-        return Level(SharedCohort(cohort, self.workers), self.noise_variance * share)
+            dtype = np.dtype(np.float64 if np.abs(template.bounds).max() > 1e3 * self.scale else np.float32)
+        view = View(loss, spacing, stride if stride > 1.4 else 1.0, dtype, self.device)
+        return Level(SharedCohort(Cohort(self.subjects, template, view), self.workers), share)

@@ -9,11 +9,12 @@ import numpy as np
 
 from diffeo.errors import InputError
 from diffeo.solvers.fista import norms
-from diffeo.tasks.atlas.objective import Model, Study
+from diffeo.tasks.atlas.objective import Free, Model, Study
 from diffeo.tasks.atlas.thinning import norm_axes, thin
 
 _FIRST_PENALTY = 2.0  # As a multiple of the objective.
 _KEPT_A_STEP = 0.72
+_MANY_GROUPS = 150  # Beyond this, each step halves them.
 _MOST_DOUBLINGS = 20
 _BISECTIONS = 5
 _PAST_THE_KNEE = 1.05
@@ -29,7 +30,7 @@ class Candidate(NamedTuple):
 
     @property
     def residual(self) -> float:
-        return float(np.mean(self.model.losses))  # type: ignore[arg-type]
+        return float(np.mean(self.model.losses))
 
 
 class Sparsifier:
@@ -83,7 +84,8 @@ class Sparsifier:
         """Ever sparser models, down to `fewest` groups."""
         last: Candidate | None = self._dense
         while last is not None and last.groups > fewest:
-            target = max(fewest, int(_KEPT_A_STEP * last.groups))
+            kept = _KEPT_A_STEP if last.groups <= _MANY_GROUPS else 0.5
+            target = max(fewest, int(kept * last.groups))
             last = (
                 self._by_growing_weight(last, target)
                 if self._penalty == "points"
@@ -93,8 +95,8 @@ class Sparsifier:
                 yield last
 
     def _by_growing_weight(self, last: Candidate, target: int) -> Candidate | None:
-        # With the template held, it cannot blur while the penalty holds the warps back.
-        study = replace(self._study, free=self._study.free._replace(template=False))
+        # Only the parameters are free, or the template would blur and the points crowd under the penalty.
+        study = replace(self._study, free=Free())
         return self._noted(*thin(study, last.model, self._penalty, self._first_weight(last.model), target))
 
     def _by_bisection(self, target: int) -> Candidate | None:

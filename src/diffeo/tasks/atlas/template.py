@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from diffeo.kernels.devices import Array, kernel_ready, namespace, to_host
 from diffeo.losses.landmarks import Landmarks
 from diffeo.losses.loss import Loss
 from diffeo.spaces.lddmm import LDDMM
-from diffeo.tasks.atlas.cohort import Cohort, SharedCohort, Tally, tree_sum
+from diffeo.tasks.atlas.cohort import Cohort, SharedCohort, Tally, View, tree_sum
 from diffeo.tasks.atlas.frame import examples
 from diffeo.tasks.atlas.subjects import Subject
 from diffeo.tasks.workers import Workers
@@ -45,7 +46,7 @@ def first_template(subjects: Sequence[Subject], loss: Loss, workers: Workers) ->
     if isinstance(first, Image):
         grid = _common_grid(subjects)
         blank = first.with_channels(np.zeros((first.n_channels, *grid.shape), np.float32), grid)
-        cohort = SharedCohort(Cohort(subjects, blank, loss, None, grid.precision, "cpu"), workers)
+        cohort = SharedCohort(Cohort(subjects, blank, View(loss)), workers)
         values, weights = cohort.tally(_weighted_values).sums
         return blank.with_channels(np.where(weights > 0, values, np.nan) / np.where(weights > 0, weights, 1))
     if not isinstance(loss, Landmarks):
@@ -63,6 +64,32 @@ def smoother(template: Data, width: float | None, dtype: np.dtype) -> Callable[[
         return _photometric_projection(template.grid, width, dtype)
     kernel, points = LDDMM(template.points, width), template_values(template, dtype)[None]
     return lambda change: kernel.field(change[None], namespace(change).asarray(points))[0]
+
+
+class Restraint(NamedTuple):
+    """A penalty on an image template, in the units of one subject's squared error.
+
+    Left free, least squares undoes the blur of interpolation: values overshoot the data's range, and
+    zigzag from sample to sample to follow what differs between subjects.
+    """
+
+    low: float
+    high: float
+    smoothing: float = 0.0  # The weight of squared second differences.
+
+    def __call__(self, channels: Array) -> tuple[float, Array]:
+        """The penalty and its gradient."""
+        excess = channels - channels.clip(self.low, self.high)
+        cost, gradient = (excess * excess).sum(dtype=np.float64), 2 * excess
+        for axis in range(1, channels.ndim) if self.smoothing else ():
+            values, pull = channels.swapaxes(0, axis), gradient.swapaxes(0, axis)
+            bend = values[:-2] - 2 * values[1:-1] + values[2:]
+            cost += self.smoothing * (bend * bend).sum(dtype=np.float64)
+            bend *= 2 * self.smoothing
+            pull[:-2] += bend
+            pull[1:-1] -= 2 * bend
+            pull[2:] += bend
+        return float(cost), gradient
 
 
 def _photometric_projection(grid: Grid, width: float, dtype: np.dtype) -> Callable[[Array], Array]:

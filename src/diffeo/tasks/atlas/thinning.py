@@ -13,7 +13,8 @@ from diffeo.tasks.atlas.objective import Model, Objective, Study
 PENALTIES = ("points", "momenta")
 
 _ITERATIONS = 150
-_GROWTH = 1.2  # Of the weight, at each iteration on the way to a number of groups.
+_SAME_PLACE = 0.05  # As a share of the space's scale.
+_GROWTH = 1.3  # Of the weight, at each iteration on the way to a number of groups.
 
 
 def norm_axes(penalty: str, params: Array) -> tuple[int, ...]:
@@ -62,23 +63,33 @@ def thin(
     def finish(state: dict[str, Any]) -> tuple[float, Model | None]:
         solver = state["solver"]
         if target is None:
-            fitted, kept = (
-                objective.model(solver.x, state["history"], solver.stalled),
-                problem.strengths(solver.x) > 0,
-            )
+            objective.value(solver.x)
+            fitted = _merged(objective.model(solver.x, objective.losses, state["history"], solver.stalled))
+            kept = norms(fitted.params, norm_axes("points", fitted.params)).ravel() > 0
         else:
             # The last iteration may have dropped too many groups, so the one before it breaks ties.
             order = np.lexsort([problem.strengths(x) for x in (objective.start, solver.previous, solver.x)])
-            fitted, kept = (
-                objective.model(solver.previous, state["history"], False),
-                np.argsort(order) >= len(order) - target,
-            )
+            fitted = objective.model(solver.previous, model.losses, state["history"], False)
+            kept = np.argsort(order) >= len(order) - target
         if not kept.any():
             return state["weight"], None
         params = np.ascontiguousarray(fitted.params[:, kept])
         return state["weight"], replace(fitted, space=fitted.space.keep(kept), params=params)
 
     return study.journal.iterate(start, advance, finish)
+
+
+def _merged(model: Model) -> Model:
+    """Points that the penalty has drawn to one place act as one, so the first takes all their parameters."""
+    from scipy.spatial import KDTree
+
+    params, geometry = model.params.copy(), model.space.geometry
+    pairs = set() if geometry is None else KDTree(geometry).query_pairs(_SAME_PLACE * model.space.scale)
+    for first, second in sorted(pairs, reverse=True):
+        if params[:, first].any():
+            params[:, first] += params[:, second]
+            params[:, second] = 0
+    return replace(model, params=params)
 
 
 class _Penalised:
