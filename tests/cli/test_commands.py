@@ -147,9 +147,17 @@ def test_info(run, atlas_folder, blobs):
     assert all(fact in text for fact in ("shape: 20, 24", "8 subjects", "subjects: 8", "LDDMM"))
 
 
-def test_the_demo_s_digits_are_in_the_package():
-    digits = diffeo.read_many(Path(diffeo.__file__).parent / "cli/digits/digits.npz")
-    assert np.shape(digits) == (200, 28, 28)
+def test_the_demo_never_takes_a_folder_that_exists(run, monkeypatch):
+    build = diffeo.build_atlas
+
+    def shortened(digits, **options):
+        assert np.shape(digits) == (200, 28, 28)
+        return build(digits[:10], sparsity=0, iterations=10, **options)
+
+    monkeypatch.setattr(diffeo, "build_atlas", shortened)
+    Path("demo").mkdir()
+    assert "demo-2" in run("demo").out
+    assert diffeo.read("demo-2/template.png").array.max() > 200
 
 
 def test_help_loads_no_compiler():

@@ -93,6 +93,15 @@ def test_a_first_column_of_classes_or_numbers_is_no_sample(saved, first):
     np.testing.assert_array_equal(diffeo.read_many(saved([header, *rows])), CURVES)
 
 
+@pytest.mark.parametrize("timed", [False, True])
+def test_ages_are_told_from_heights_that_also_rise(saved, rng, timed):
+    ages = np.array([1, 1.25, 1.5, 2, 3, 4, 6, 8, 12, 18])
+    heights = (70 * ages**0.3 * rng.uniform(0.9, 1.1, (6, 1))).round(1)
+    signals = diffeo.read_many(saved([ages] * timed + [*heights]), layout="rows")
+    np.testing.assert_array_equal(signals, heights)
+    assert signals[0].bounds.tolist() == [[1, 18] if timed else [0, 9]]
+
+
 def test_unequal_lengths_gaps_and_uneven_times(saved):
     first, second = diffeo.read_many(saved("age,a,b\n1,5,\n1.5,,2\n3,7,3\n4,8,4\n6,,1\n"))
     np.testing.assert_array_equal(first, [5, np.nan, 7, 8])

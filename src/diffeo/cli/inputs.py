@@ -74,9 +74,11 @@ def atlas(path: Path) -> Any:
 
 
 def warp(path: Path, subject: str | None, affine: Path | None, inverse: bool) -> Any:
-    """The single warp in a result, or in another program's files."""
+    """The single warp in a result or its folder, or in another program's files."""
     from diffeo.spaces.warp import Warp
 
+    if path.is_dir():
+        path /= "atlas.diffeo" if (path / "atlas.diffeo").exists() else "warp.diffeo"
     found: Any = files.read(path) if formats.suffix_of(path) == ".diffeo" else files.import_itk(path)
     if getattr(found, "kind", None) == "atlas":
         found = found.warps[_subject_number(found.names, subject, path)]

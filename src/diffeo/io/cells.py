@@ -6,6 +6,7 @@ import math
 import re
 import zipfile
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,7 @@ MISSING = frozenset(
     ["", "na", "n/a", "#n/a", "nan", "-nan", "null", "none", "missing", "-", "–", "—", ".", "?"]
 )
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 12, 600
-_DIGITS = r"[+-]?[\d.,]*\d[\d.,]*(?:[eE][+-]?\d+)?"
-_NUMERIC = re.compile(_DIGITS)
+_NUMERIC = re.compile(r"[+-]?[.,]?\d[\d.,]*(?:[eE][+-]?\d+)?")
 # One mark before three digits may be a decimal mark, or may group thousands.
 _EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,' \u00a0\u202f’])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d*)?")
@@ -31,7 +31,7 @@ _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,' \u00a0\u202f’])\d{3}(?:\1\d{3})
 def read_cells(path: Path, options: Options) -> tuple[dict[int, list[str]], str]:
     """The rows that are not blank, by their line numbers, and the decimal mark."""
     rows, separator = _workbook(path, options.sheet) if format_of(path) is WORKBOOK else _delimited(path)
-    stripped = {k: [without_guard(cell.strip()).replace("−", "-") for cell in row] for k, row in rows.items()}
+    stripped = {k: _tidied(row) for k, row in rows.items()}
     filled = {k: row for k, row in stripped.items() if any(row)}
     if not filled:
         raise InputError("The table is empty.")
@@ -39,8 +39,26 @@ def read_cells(path: Path, options: Options) -> tuple[dict[int, list[str]], str]
     return filled, options.decimal or _decimal_mark(filled, separator)
 
 
-def to_number(cell: str, decimal: str) -> float:
-    """The cell's value, or NaN if it is missing or text."""
+def to_numbers(row: list[str], decimal: str) -> np.ndarray:
+    """The cells' values, with NaN for those that are missing or text."""
+    # Most rows are plain numbers after their first cell, and NumPy reads those at once.
+    if decimal == "." and "_" not in "".join(row[1:]):
+        with suppress(ValueError):
+            values = np.array(
+                [_to_number(row[0], decimal), *(cell or "nan" for cell in row[1:])], object
+            ).astype(float)
+            return np.where(np.isinf(values), np.nan, values)
+    return np.array([_to_number(cell, decimal) for cell in row])
+
+
+def _tidied(row: list[str]) -> list[str]:
+    cells, whole = [*map(str.strip, row)], "".join(row)
+    return (
+        [without_guard(cell).replace("−", "-") for cell in cells] if "'" in whole or "−" in whole else cells
+    )
+
+
+def _to_number(cell: str, decimal: str) -> float:
     grouped = len(cell) > 4 and _GROUPED.fullmatch(cell)
     if grouped and grouped[1] != decimal:
         cell = cell.replace(grouped[1], "")
@@ -112,6 +130,8 @@ def _typed(cell: Any) -> str:
 
 
 def _decimal_mark(rows: dict[int, list[str]], separator: str) -> str:
+    if separator != ";" and not any("," in "".join(row) for row in rows.values()):
+        return "."
     cells = [cell for row in rows.values() for cell in row]
     marked = [cell for cell in cells if ("," in cell or "." in cell) and _NUMERIC.fullmatch(cell)]
     commas = [cell for cell in marked if "," in cell]

@@ -121,18 +121,29 @@ def _time_columns(names: list[str], body: Table, told: bool | None) -> list[int]
         return []
     if body.is_text[:, 0].all() or is_even(first) or bare_word(names[0]) in SUBJECT_WORDS:
         return [0]
-    stems = [re.sub(r"[\d_ ]+", "", name.lower()) for name in names]
-    if stems[0] and stems[0] == stems[1]:
-        return []
-    others = [column[~np.isnan(column)] for column in body.numbers.T[1:]]
-    if len(first) > 7 and not any((np.diff(column) >= 0).all() for column in others):
-        return [0]
-    if not names[0] and all(names[1:]):
-        return [0]
+    verdict = _first_is_time(names, body.numbers)
+    if verdict is not None:
+        return [0] * verdict
     raise InputError(
         f"It is ambiguous whether the rising values from {body.cells[0, 0]} to {body.cells[-1, 0]} are times "
         "or a series. Head them 'time', or pass time=True or time=False (--time, --no-time)."
     )
+
+
+def _first_is_time(names: list[str], columns: np.ndarray) -> bool | None:
+    """Whether an unevenly rising first column is unlike the others, in its name or its values."""
+    first, *stems = (re.sub(r"[\d_ ]+", "", name.lower()) for name in names)
+    if first and first == stems[0]:
+        return False
+    if all(stems) and (not first or (len(stems) > 1 and len(set(stems)) <= len(stems) / 2)):
+        return True
+    if len(columns) > 7 and not any(is_increasing(column[~np.isnan(column)]) for column in columns.T[1:]):
+        return True
+    complete = columns[~np.isnan(columns).any(axis=1)]
+    if len(stems) < 4 or len(complete) == 0:
+        return None
+    own, *others = np.linalg.norm(complete.T - np.median(complete[:, 1:], axis=1), axis=1)
+    return True if own > 4 * max(others) else False if own < 2 * max(others) else None
 
 
 def _signal(columns: Table, clock: Table | None, name: str) -> Image:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from diffeo.errors import InputError
-from diffeo.io.cells import MISSING, read_cells, to_number
+from diffeo.io.cells import MISSING, read_cells, to_numbers
 from diffeo.io.reading import Options
 
 SUBJECT_WORDS = frozenset(
@@ -115,7 +115,7 @@ def read_table(path: Path, options: Options, trim: bool = True) -> Table:
     rows = _uncommented(rows)
     width = max(map(len, rows.values()))
     padded = [row + [""] * (width - len(row)) for row in rows.values()]
-    numbers = np.array([[to_number(cell, decimal) for cell in row] for row in padded])
+    numbers = np.array([to_numbers(row, decimal) for row in padded])
     table = Table(np.array(padded, object), numbers, np.broadcast_to(np.c_[[*rows]], numbers.shape))
     widest = int((table.cells != "").sum(axis=1).argmax())
     table = _trimmed(table) if trim and table.is_number.any() else table[widest:]

@@ -1,0 +1,38 @@
+"""Files that earlier versions wrote still open and mean the same. stored/write.py adds new ones."""
+
+import json
+import re
+import runpy
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import diffeo
+from diffeo.io import container
+
+FOLDER = Path(__file__).parent / "stored"
+FILES = sorted(FOLDER.glob("version-*/*.diffeo"))
+outcome = runpy.run_path(str(FOLDER / "write.py"))["outcome"]
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_a_stored_file_gives_the_same_warp(path):
+    # Integrators may change within their tolerance. The warps move points by about 1.
+    expected = json.loads(path.with_suffix(".json").read_text())
+    np.testing.assert_allclose(outcome(diffeo.read(path)), expected, atol=0.02)
+
+
+def test_every_kind_is_in_a_stored_file():
+    documents = b"".join(zipfile.Path(path, "diffeo.json").read_bytes() for path in FILES)
+    stored = set(re.findall(r'"kind": "([^"]+)"', documents.decode()))
+    # These only occur in checkpoints, which resume under the version that wrote them alone.
+    assert set(container.HOMES) - stored <= {"atlas-model", "fista", "lbfgs"}
+
+
+def test_a_fresh_process_finds_every_kind():
+    code = "import diffeo, sys; print(sum(diffeo.read(path) is not None for path in sys.argv[1:]))"
+    assert int(subprocess.check_output([sys.executable, "-c", code, *FILES])) == len(FILES)
