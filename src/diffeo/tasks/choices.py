@@ -89,13 +89,6 @@ def choose_scale(scale: Any, family: type[Space], data: Sequence[Data]) -> float
     return float(np.median(scales) or np.ptp([item.bounds for item in data], axis=(0, 2)).max() or 1.0)
 
 
-def matching_ends(moving: Image, fixed: Image) -> np.ndarray:
-    """The pose that stretches one signal's span over another's."""
-    (start, end), (new_start, new_end) = moving.bounds[0], fixed.bounds[0]
-    stretch = (new_end - new_start) / (end - start)
-    return np.array([[stretch, new_start - stretch * start], [0, 1]])
-
-
 def sample_spacing(image: Image) -> float:
     """The side of a cube as large as one of the image's samples."""
     return float(np.exp(np.log(image.grid.spacing).mean()))

@@ -18,6 +18,7 @@ from diffeo.tasks.levels import Term, descend, sample_weights, shrunk
 from diffeo.tasks.matching import matching
 from diffeo.tasks.pairs import Pair
 from diffeo.tasks.pose_starts import Moments, homogeneous, turns
+from diffeo.tasks.region import overlap
 
 # Samples a side at each level, in 1, 2 and 3 dimensions.
 _SIDES = ((32, 128), (32, 80), (20, 40))
@@ -114,10 +115,3 @@ def _distinct(poses: list[np.ndarray], grid: Grid, distance: float) -> list[np.n
         if all(np.abs((pose - other) @ corners).max() > distance for other in kept):
             kept.append(pose)
     return kept
-
-
-def overlap(first: Any, second: Any) -> bool:
-    """Whether the boxes of two things meet."""
-    return bool(
-        (first.bounds[:, 0] <= second.bounds[:, 1]).all() & (second.bounds[:, 0] <= first.bounds[:, 1]).all()
-    )

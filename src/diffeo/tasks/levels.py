@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from diffeo.data.grid import Grid
 from diffeo.data.image import Image
 from diffeo.data.interpolation import is_outside, resample
 from diffeo.data.pyramid import background, shrink
@@ -15,9 +16,24 @@ from diffeo.losses import Loss, WeightedSum
 from diffeo.solvers.lbfgs import Minimum, minimize
 from diffeo.spaces.space import Space
 from diffeo.spaces.warp import Warp
+from diffeo.tasks.choices import sample_spacing
 from diffeo.tasks.matching import Matching, matching
 from diffeo.tasks.pairs import Pair
+from diffeo.tasks.region import corners
 from diffeo.tasks.schedule import Level
+
+TUNE = {
+    "stride": 2,
+    "least": 5000,
+    "gain": 2.0,
+    "power": 0,
+    "first": 0.2,
+    "memory": 5,
+    "steps": None,
+    "rigid": 5.0,
+    "its": None,
+    "prior": None,
+}
 
 
 class Term(NamedTuple):
@@ -32,29 +48,53 @@ def loss_for(loss: Loss, pair: Pair) -> Loss:
 
 
 def level_term(
-    pair: Pair, loss: Loss, level: Level, space: Space, params: Array, variance: float | None = None
+    pair: Pair, loss: Loss, level: Level, space: Space, params: Array, variance: float | None, balance: bool
 ) -> Term:
-    """The data term of a posed pair at a level that begins from `params`."""
+    """The data term of a posed pair, at a level that begins from `params`.
+
+    With `balance`, an image weighs the same against the warp's roughness in every space and at every
+    resolution. Otherwise the term is the loss over twice the noise variance.
+    """
     xp, dtype, loss = namespace(params), params.dtype, loss_for(loss, pair)
-    variance = variance or loss.noise_variance([pair.moving, pair.fixed])
+    own_variance = loss.noise_variance([pair.moving, pair.fixed])
+    factor = 0.5 / (variance or own_variance)
     if not isinstance(pair.moving, Image):
         wide = loss.blurred(level.blur)
-        ratio = wide.noise_variance([pair.moving, pair.fixed]) / loss.noise_variance(
-            [pair.moving, pair.fixed]
-        )
-        return Term(
-            matching(pair.moving, [pair.fixed], wide, None, dtype, xp),
-            0.5 / (variance * max(ratio, level.blur**2)),
-        )
+        slack = max(wide.noise_variance([pair.moving, pair.fixed]) / own_variance, level.blur**2)
+        return Term(matching(pair.moving, [pair.fixed], wide, None, dtype, xp), factor / slack)
     small = shrunk(pair, level.spacing, level.spacing)
     weights = sample_weights(small, space.exp(params[0]), dtype)
-    stride = TUNE["stride"] if small.fixed.grid.size > TUNE["least"] else 1
+    stride = (
+        float(np.clip(space.scale / sample_spacing(small.fixed), 1, TUNE["stride"]))
+        if small.fixed.grid.size > TUNE["least"]
+        else 1
+    )
+    rigidity = 0.0
+    if balance:
+        rigidity = TUNE["rigid"] * stride**space.ndim / (factor * TUNE["gain"])
+        factor *= (
+            TUNE["gain"]
+            * level.blur ** TUNE["power"]
+            * _stiffness(space, dtype)
+            * math.prod(small.fixed.grid.spacing)
+        )
     return Term(
-        matching(small.moving, [small.fixed], loss, weights, dtype, xp, stride), TUNE["gain"] * 0.5 / variance
+        matching(small.moving, [small.fixed], loss, weights, dtype, xp, stride, rigidity), float(factor)
     )
 
 
-TUNE = {"stride": 2, "least": 100_000, "gain": 1.0}
+def _stiffness(space: Space, dtype: Any) -> float:
+    """The prior's energy for each unit of ∫|∇v|², measured on a bump of the space's finest size."""
+    centre, ndim, step = space.bounds.mean(axis=1), space.ndim, 0.4 * space.scale
+    if space.geometry is not None:
+        centre = space.geometry[np.linalg.norm(space.geometry - centre, axis=1).argmin()]
+    nearby = Grid((13,) * ndim, spacing=step, origin=centre - 6 * step)
+    points = nearby.points(dtype)[None]
+    bell = np.exp(-np.sum(((nearby.points() - centre) / space.scale) ** 2, axis=1))
+    bump = space.field_adjoint(np.outer(space.scale * bell, np.ones(ndim)).astype(dtype)[None], points)
+    velocities = space.field(bump, points).reshape(*nearby.shape, ndim).astype(float)
+    squares = sum(np.sum(np.diff(velocities, axis=axis) ** 2) for axis in range(ndim))
+    return float(space.energy(bump[0]) / (squares * step ** (ndim - 2)))
 
 
 def shrunk(pair: Pair, moving_spacing: float, fixed_spacing: float) -> Pair:
@@ -72,9 +112,9 @@ def sample_weights(pair: Pair, warp: Warp | None, dtype: Any) -> Array | None:
     channels = moving.channels()
     xp, weights = namespace(channels), pair.mask and pair.mask.channels(dtype)
     known = []
-    corners = moving.grid.to_index(grid.resized((2,) * grid.ndim).points())
+    reach = moving.grid.to_index(corners(grid))
     around = background(moving)
-    if (corners < -0.5).any() or (corners > np.subtract(moving.grid.shape, 0.5)).any():
+    if (reach < -0.5).any() or (reach > np.subtract(moving.grid.shape, 0.5)).any():
         points = grid.points(dtype, xp)[None]
         beyond = is_outside(moving.grid, points)
         if around is not None and beyond.any():
@@ -130,7 +170,12 @@ def descend(
         )
         return xp.concatenate([smoothed, gradient[:, dim:]], axis=1) if move_points else smoothed
 
-    options = {"iterations": iterations, "tolerance": tolerance, "first_step": first_step}
+    options = {
+        "iterations": iterations,
+        "tolerance": tolerance,
+        "first_step": first_step,
+        "memory": TUNE["memory"],
+    }
     minimum = minimize(objective, start, precondition=precondition, callback=callback, **options)
     return *unpacked(minimum.x), minimum
 
@@ -144,7 +189,7 @@ def _value_and_gradient(
     d_params = 2 * pull
     d_geometry = space.energy_geometry_gradient(params) if geometry else None
     for match, factor in terms:
-        found = match(draft, params, geometry=geometry)
+        found = match(draft, params, geometry=geometry, steps=TUNE["steps"] and np.full(rows, TUNE["steps"]))
         values += factor * found.values
         d_params += factor * found.d_params
         if geometry:

@@ -1,21 +1,19 @@
 """The mismatch of warped data with its targets, as a function of a space's parameters."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from diffeo.data.coerce import Data
-from diffeo.data.grid import Grid
 from diffeo.data.image import Image
 from diffeo.data.interpolation import Sampler
 from diffeo.data.pyramid import filled
-from diffeo.data.separable import AxisMap
 from diffeo.data.shape import Shape
 from diffeo.kernels.devices import Array, kernel_ready
 from diffeo.losses.loss import Loss
 from diffeo.spaces.space import Space
+from diffeo.tasks.lattice import Lattice
 
 
 class Mismatch(NamedTuple):
@@ -53,46 +51,17 @@ def matching(
     dtype: Any = np.float32,
     xp: Any = np,
     stride: float = 1,
+    rigidity: float = 0.0,
 ) -> Matching:
     """Prepare to compare warped copies of `moving` with `fixed`: one item, images on one grid, or shapes.
 
     `weights` is `(batch or 1, *grid.shape)`. For a pose, pass `fixed` moved by its inverse.
     A `stride` above 1 flows only a lattice that many samples apart, and interpolates linearly in between.
+    `rigidity` weighs a penalty on that lattice's cells where they are crushed or drawn out.
     """
     if isinstance(moving, Shape):
         return _ShapeMatching(moving, fixed, loss, dtype, xp)
-    return _ImageMatching(moving, fixed, loss, weights, dtype, xp, stride)
-
-
-class _Lattice:
-    """Fewer points than a grid has, from which to interpolate a smooth map of it."""
-
-    def __init__(self, grid: Grid, stride: float) -> None:
-        shape = grid.shape
-        if grid.axes is None and stride > 1:
-            shape = tuple(min(n, max(2, math.ceil((n - 1) / stride) + 1)) for n in shape)
-        self.grid = grid if shape == grid.shape else grid.resized(shape)
-        self._full_shape = grid.shape
-        sizes = enumerate(zip(shape, grid.shape, strict=True), start=1)
-        self._maps = [(axis, AxisMap.linear(few, all_)) for axis, (few, all_) in sizes if few < all_]
-        self._transposes = [(axis, enlarge.transposed()) for axis, enlarge in self._maps]
-
-    def spread(self, nodes: Array) -> Array:
-        # The last axis is the slowest to work along, so it goes while the array is smallest.
-        return _along_axes(nodes, self.grid.shape, self._maps[::-1])
-
-    def gather(self, forces: Array) -> Array:
-        """The transpose of `spread`."""
-        return _along_axes(forces, self._full_shape, self._transposes)
-
-
-def _along_axes(vectors: Array, shape: tuple[int, ...], maps: Sequence[tuple[int, AxisMap]]) -> Array:
-    if not maps:
-        return vectors
-    vectors = vectors.reshape(-1, *shape, len(shape))
-    for axis, axis_map in maps:
-        vectors = axis_map(vectors, axis)
-    return vectors.reshape(len(vectors), -1, len(shape))
+    return _ImageMatching(moving, fixed, loss, weights, dtype, xp, stride, rigidity)
 
 
 class _ImageMatching:
@@ -107,8 +76,10 @@ class _ImageMatching:
         dtype: Any,
         xp: Any,
         stride: float,
+        rigidity: float,
     ) -> None:
-        self._lattice = _Lattice(fixed[0].grid, stride)
+        self._lattice = Lattice(fixed[0].grid, stride, dtype, xp)
+        self._rigidity = rigidity if fixed[0].grid.axes is None else 0.0
         self._shape = (-1, moving.n_channels, *fixed[0].grid.shape)
         self._values = kernel_ready(filled(moving).channels(), dtype, xp)
         self._sampler = Sampler(moving.grid, "linear")
@@ -137,9 +108,15 @@ class _ImageMatching:
         mismatches, cotangent = self._compare(predicted.reshape(self._shape))
         cotangent = cotangent.reshape(predicted.shape)
         d_template = self._sampler.splat(origins, cotangent) if template_gradient else None
+        if self._rigidity:
+            penalties, pushes = self._lattice.strain(nodes)
+            mismatches = mismatches + self._rigidity * penalties
         if not (gradient or geometry):
             return Mismatch(mismatches, None, None, d_template)
-        found = pullback(self._lattice.gather(to_forces(cotangent)), params=gradient, geometry=geometry)
+        forces = self._lattice.gather(to_forces(cotangent))
+        if self._rigidity:
+            forces += self._rigidity * pushes
+        found = pullback(forces, params=gradient, geometry=geometry)
         return Mismatch(mismatches, found.params, found.geometry, d_template)
 
 

@@ -1,14 +1,14 @@
 """The warp that carries one signal, image or shape onto another."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from diffeo.data import checks
+from diffeo.data.grid import Grid
 from diffeo.data.image import Image
-from diffeo.data.pyramid import cropped, foreground, index_box
 from diffeo.data.shape import Shape
 from diffeo.data.storable import Storable
 from diffeo.errors import InputError
@@ -20,14 +20,14 @@ from diffeo.spaces.affine import MOTIONS, Affine, Pose
 from diffeo.spaces.space import Space
 from diffeo.spaces.warp import Warp
 from diffeo.tasks import choices
-from diffeo.tasks.image_pose import overlap
-from diffeo.tasks.levels import descend, level_term, loss_for
+from diffeo.tasks.levels import TUNE, descend, level_term, loss_for
 from diffeo.tasks.pairs import Pair, checked_pairs
 from diffeo.tasks.pose import pose_of
-from diffeo.tasks.schedule import Level, schedule
+from diffeo.tasks.region import overlap, trimmed
+from diffeo.tasks.schedule import Ladder
+from diffeo.tasks.spans import are_stretched, known_span, matching_ends
 
 _TOLERANCE = 1e-3
-_LEAST_TO_CROP = 20_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -102,48 +102,42 @@ def register(
     xp = device_namespace(device)
     given = checked_pairs(moving, fixed, mask)
     pairs = [pair.ready(xp) for pair in given]
-    data = [item for pair in pairs for item in (pair.moving, pair.fixed)]
-    chosen_loss = choices.choose_loss(loss, data)
+    chosen_loss = choices.choose_loss(loss, [item for pair in pairs for item in (pair.moving, pair.fixed)])
     variance = None if noise_variance is None else checks.positive(noise_variance, "noise_variance")
     most = None if iterations is None else checks.count(iterations, "iterations")
-    make_space = _space_maker(space, scale, move_points, data)
+    family = _family(space, scale, move_points, pairs)
 
     motion, pose = _pose(pairs, chosen_loss, space, align)
-    posed = [_cropped(pair.posed(pose)) for pair in pairs]
-    current, levels = make_space(posed)
+    posed = [trimmed(pair.posed(pose)) for pair in pairs]
+    ladder = Ladder(posed, family, scale)
+    current = ladder.first_space
+    if TUNE["prior"]:
+        current = current.replace(**TUNE["prior"])
     _check_space(current, posed, move_points)
     params = xp.zeros((1, *current.shape), np.result_type(*(_precision(pair) for pair in posed)))
-    history: list[np.ndarray] = []
-    for number, level in enumerate(levels, start=1):
+    history, balance = [], ladder.is_chosen and variance is None
+    for number, level in enumerate(ladder.levels, start=1):
         if level.refine:
-            current, refined = current.refine(params[0])
-            params = xp.ascontiguousarray(xp.asarray(refined, params.dtype)[None])
-        terms = [level_term(pair, chosen_loss, level, current, params, variance) for pair in posed]
-        budget = most or level.iterations
+            current, params = ladder.refined(current, params)
+        budget = most or (TUNE["its"][number - 1] if TUNE["its"] else level.iterations)
         current, params, minimum = descend(
             current,
             params,
-            terms,
+            [level_term(pair, chosen_loss, level, current, params, variance, balance) for pair in posed],
             iterations=budget,
             tolerance=_TOLERANCE,
-            first_step=0.2 * current.scale,
-            move_points=move_points and (not isinstance(space, str) or number == len(levels)),
-            callback=progress and _reporter(progress, f"Level {number} of {len(levels)}", budget),
+            first_step=TUNE["first"] * min(current.scale, level.spacing * 2 or current.scale),
+            move_points=move_points and not any(later.refine for later in ladder.levels[number:]),
+            callback=progress and _reporter(progress, f"Level {number} of {len(ladder.levels)}", budget),
         )
         history.append(minimum.history[:, 0])
 
-    grids = next(((p.moving.grid, p.fixed.grid) for p in given if isinstance(p.moving, Image)), (None, None))
-
-    def warp_of(found: Any) -> Warp:
-        deformation = current.exp(found)
-        return (deformation if np.array_equal(pose, np.eye(len(pose))) else Pose(pose) @ deformation).between(
-            *grids
-        )
-
     return Registration(
-        warp=warp_of(to_host(params[0])),
-        warped=_one_or_all([_warped(warp_of(params[0]), pair) for pair in given]),
-        pose=Pose(pose, *grids),
+        warp=_whole_warp(pose, current.exp(to_host(params[0])), given),
+        warped=_one_or_all(
+            [_warped(_whole_warp(pose, current.exp(params[0]), given), pair) for pair in given]
+        ),
+        pose=Pose(pose, *_grids(given)),
         space=current,
         params=to_host(params[0]),
         converged=bool(minimum.converged[0]),
@@ -156,71 +150,38 @@ def register(
     )
 
 
-def _space_maker(
-    space: Any, scale: Any, move_points: bool, data: Sequence[Any]
-) -> Callable[[list[Pair]], tuple[Space, list[Level]]]:
-    """Checks the arguments at once. The first space and the levels follow when the pose is known."""
-    if isinstance(space, Space) or checks.one_of(space, (*choices.FAMILIES, *MOTIONS), "space") in MOTIONS:
+def _family(space: Any, scale: Any, move_points: bool, pairs: list[Pair]) -> Space | type[Space]:
+    """The one space to use, or the class from which to build one for each level."""
+    data = [pair.moving for pair in pairs]
+    if (
+        not isinstance(space, Space)
+        and checks.one_of(space, (*choices.FAMILIES, *MOTIONS), "space") not in MOTIONS
+    ):
         if scale is not None:
-            raise InputError(f"scale has no effect on the space {space!r}. Leave it out, or name a family.")
-        whole = space if isinstance(space, Space) else Affine.covering(data[0], space)
-        if whole.ndim != data[0].ndim:
-            raise InputError(
-                f"space is {whole.ndim}-dimensional, but the data are {data[0].ndim}-dimensional."
-            )
-        return lambda posed: (whole, schedule(posed, whole.scale, refinable=False))
-    family = choices.choose_family("lddmm" if move_points and space == "auto" else space, data)
-    asked = None if scale is None else checks.positive(scale, "scale")
-
-    def make(posed: list[Pair]) -> tuple[Space, list[Level]]:
-        finest = choices.choose_scale(
-            asked, family, [p.fixed if isinstance(p.fixed, Image) else p.moving for p in posed]
+            checks.positive(scale, "scale")
+        return choices.choose_family("lddmm" if move_points and space == "auto" else space, data)
+    if scale is not None:
+        raise InputError(
+            f"scale has no effect on the space {space!r}. Leave it out, or use 'cpab' or 'lddmm'."
         )
-        levels = schedule(posed, finest, refinable=True)
-        items = [item for pair in posed for item in (pair.moving, pair.fixed)]
-        return family.for_data(items, finest * 2 ** sum(level.refine for level in levels)), levels
-
-    return make
+    if not isinstance(space, Space):
+        return Affine(Affine.for_data(data, 0.0).bounds, space)
+    if space.ndim != data[0].ndim:
+        raise InputError(f"space is {space.ndim}-dimensional, but the data are {data[0].ndim}-dimensional.")
+    return space
 
 
 def _pose(pairs: list[Pair], loss: Loss, space: Any, align: Any) -> tuple[str, np.ndarray]:
     """The kind of pose and its matrix. Landmarks decide it where there are enough of them."""
-    first = pairs[0]
+    first = next((pair for pair in pairs if isinstance(pair.moving, Image)), pairs[0])
     motion = choices.choose_align(align, [pair.moving for pair in pairs])
     if align == "auto" and (isinstance(space, Space) or space in MOTIONS):
         motion = "none" if isinstance(space, Space) else space
-    elif align == "auto" and motion == "none" and not np.array_equal(first.moving.bounds, first.fixed.bounds):
-        return "ends", choices.matching_ends(first.moving, first.fixed)
+    elif align == "auto" and motion == "none" and are_stretched([first.moving, first.fixed]):
+        return "ends", matching_ends(known_span(first.moving), known_span(first.fixed))
     guides = [p for p in pairs if isinstance(p.moving, Shape) and p.moving.present.sum() > p.moving.ndim]
     guide = guides[0] if guides else first
     return motion, pose_of(guide, motion, loss_for(loss, guide))
-
-
-def _cropped(pair: Pair) -> Pair:
-    """Without the wide margins in which both images show only their background."""
-    if isinstance(pair.fixed, Shape):
-        return pair
-    if not overlap(pair.moving, pair.fixed):
-        raise InputError(
-            f"The images do not overlap: moving spans {pair.moving.bounds.round(3).tolist()}, and fixed "
-            f"{pair.fixed.bounds.round(3).tolist()}. Pass align='rigid' or 'affine' to bring them together."
-        )
-    if pair.fixed.grid.size < _LEAST_TO_CROP:
-        return pair
-    moving, fixed, ink = pair.moving, pair.fixed, foreground(pair.moving)
-    box = index_box(foreground(fixed))
-    sparse_ink = 3 * np.argwhere(to_host(ink[(slice(None, None, 3),) * moving.ndim]))
-    reached = np.vstack([fixed.grid.to_index(moving.grid.to_world(sparse_ink)), box.T])
-    box = _with_margin(np.stack([reached.min(axis=0), reached.max(axis=0)], axis=1).round().astype(int))
-    return Pair(
-        cropped(moving, _with_margin(index_box(ink))),
-        cropped(fixed, box),
-        pair.mask and cropped(pair.mask, box),
-    )
-
-
-def _with_margin(box: np.ndarray) -> np.ndarray:
-    return box + (2 + 0.02 * np.diff(box)).astype(int) * [-1, 1]
 
 
 def _check_space(space: Space, pairs: list[Pair], move_points: bool) -> None:
@@ -260,3 +221,14 @@ def _warped(warp: Warp, pair: Pair) -> Any:
 
 def _one_or_all(items: list[Any]) -> Any:
     return items[0] if len(items) == 1 else tuple(items)
+
+
+def _grids(pairs: list[Pair]) -> tuple[Grid | None, Grid | None]:
+    images = [pair for pair in pairs if isinstance(pair.moving, Image)]
+    return (images[0].moving.grid, images[0].fixed.grid) if images else (None, None)
+
+
+def _whole_warp(pose: np.ndarray, deformation: Warp, pairs: list[Pair]) -> Warp:
+    """Without a pose it stays a single exponential, which has `at`."""
+    whole = deformation if np.array_equal(pose, np.eye(len(pose))) else Pose(pose) @ deformation
+    return whole.between(*_grids(pairs))

@@ -6,16 +6,23 @@ from typing import NamedTuple
 import numpy as np
 
 from diffeo.data.image import Image
-from diffeo.tasks.choices import sample_spacing
+from diffeo.errors import InputError
+from diffeo.kernels.devices import Array, kernel_ready, namespace
+from diffeo.spaces.space import Space
+from diffeo.tasks.choices import choose_scale, sample_spacing
 from diffeo.tasks.pairs import Pair
+from diffeo.tasks.region import extent
 
 # In 1, 2 and 3 dimensions:
 _FEWEST_DETAILS = (3, 4, 8)  # across the object, in the coarsest space;
 _FEWEST_SAMPLES = (12, 12, 18)  # across the object, in the coarsest image;
 _MOST_SAMPLES = (4096, 768, 128)  # across the object, in the finest image, unless the space asks for more.
 
-_WORK = 4e6  # Samples times iterations, at each level.
-_ITERATIONS = (20, 150)
+_FINEST_SHARE = 0.3  # Of the distance between samples.
+
+# Evaluations at each level, by the number of samples. Small data can afford to converge.
+_SAMPLES, _ITERATIONS = (1e3, 1e4, 4e4), (100, 40, 16)
+_SHAPE_ITERATIONS = 150
 
 
 class Level(NamedTuple):
@@ -25,7 +32,40 @@ class Level(NamedTuple):
     iterations: int
 
 
-def schedule(pairs: list[Pair], scale: float, refinable: bool) -> list[Level]:
+class Ladder:
+    """The levels for posed pairs, and their spaces: one given space, or ever finer ones of a family."""
+
+    def __init__(self, pairs: list[Pair], family: Space | type[Space], scale: float | None) -> None:
+        self.is_chosen = not isinstance(family, Space)
+        if isinstance(family, Space):
+            self.first_space, self.levels = family, _levels(pairs, family.scale, refinable=False)
+            return
+        examples = [pair.fixed if isinstance(pair.fixed, Image) else pair.moving for pair in pairs]
+        finest = choose_scale(scale, family, examples)
+        for image in (item for item in examples if isinstance(item, Image)):
+            if finest < _FINEST_SHARE * image.grid.spacing.min():
+                raise InputError(
+                    f"scale is {finest:g}, much finer than the samples, which are "
+                    f"{image.grid.spacing.min():g} apart. Give it in world units."
+                )
+        self.levels = _levels(pairs, finest, refinable=True)
+        self._covered = [item for pair in pairs for item in extent(pair)]
+        self.first_space = family.for_data(self._covered, finest * 2 ** sum(k.refine for k in self.levels))
+
+    def refined(self, space: Space, params: Array) -> tuple[Space, Array]:
+        """The space with details half the size, and the same field in it."""
+        xp = namespace(params)
+        if space.geometry is None:
+            finer, row = space.refine(params[0])
+        else:
+            # Points placed afresh follow the data more closely than those around the old ones would.
+            finer = space.for_data(self._covered, space.scale / 2)
+            nodes = kernel_ready(finer.geometry, params.dtype, xp)
+            row = finer.project(nodes, space.velocity(params[0], nodes))
+        return finer, kernel_ready(row, params.dtype, xp)[None]
+
+
+def _levels(pairs: list[Pair], scale: float, refinable: bool) -> list[Level]:
     """Levels that end in a space of `scale`, halving the spacing of the images and the size of details."""
     images = [pair.fixed for pair in pairs if isinstance(pair.fixed, Image)]
     data = (images or [pair.moving for pair in pairs])[0]
@@ -34,17 +74,17 @@ def schedule(pairs: list[Pair], scale: float, refinable: bool) -> list[Level]:
     refinements = _halvings(size / _FEWEST_DETAILS[axis], scale) if refinable else 0
     if not images:
         count = max(refinements, 2)
-        return [Level(k < refinements, 0.0, 2.0**k, _ITERATIONS[1]) for k in range(count, -1, -1)]
+        return [Level(k < refinements, 0.0, 2.0**k, _SHAPE_ITERATIONS) for k in range(count, -1, -1)]
     native = sample_spacing(data)
     finest = min(size / _MOST_SAMPLES[axis], scale / 2)
     finest = finest if finest > 1.2 * native else native
     # A space finer than two samples takes its last levels on the same images.
     extra = min(refinements, _halvings(2 * finest, scale))
     shrinkings = _halvings(size / _FEWEST_SAMPLES[axis], finest)
+    iterations = np.interp(np.log((size / finest) ** data.ndim), np.log(_SAMPLES), _ITERATIONS)
     levels = []
     for k in range(max(refinements, shrinkings + extra), -1, -1):
         spacing = finest * 2 ** min(max(k - extra, 0), shrinkings)
-        iterations = np.clip(_WORK / (size / spacing) ** data.ndim, *_ITERATIONS) * (2 if extra else 1)
         levels.append(Level(k < refinements, spacing, 2.0**k, int(iterations)))
     return levels
 
