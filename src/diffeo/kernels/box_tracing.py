@@ -129,7 +129,7 @@ def trace_boxes(
     work: Array,
     accuracy: Array,
 ) -> None:
-    """Move `points` in place. Along a reversed field, also carry `adjoints` (unless empty) and sum the gradient."""
+    """Move `points` in place. On the way back, also carry `adjoints` and sum the gradient."""
     _trace(points[row, item], adjoints[row, item], sums, values[row], starts, work[row, item], accuracy)
 
 

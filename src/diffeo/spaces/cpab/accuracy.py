@@ -9,22 +9,21 @@ import numpy as np
 
 from diffeo import limits
 from diffeo.kernels.affine_segments import TERMS
+from diffeo.kernels.devices import Array
 
 _RATE_PER_SLICE = 4.0  # Tracing a slice backwards amplifies errors by its stretch.
 _RATE_PER_DRAFT_STEP = 1.5
 
 
-def _counts(needed: np.ndarray) -> np.ndarray:
-    limits.STEPS.check(needed.max(), "This field", "Use smaller parameters or a shorter time.")
-    return needed.astype(np.int64) + 1
-
-
-def slice_counts(rates: np.ndarray) -> np.ndarray:
-    return _counts(rates / _RATE_PER_SLICE)
-
-
-def draft_counts(rates: np.ndarray) -> np.ndarray:
-    return np.maximum(_counts(rates / _RATE_PER_DRAFT_STEP), 2)
+def step_counts(squared_rates: Array, time: float, draft: bool) -> np.ndarray:
+    """For each row, from the rates for a unit of time. Plain Python is quicker than NumPy on a few rows."""
+    pace, least = (abs(time) / _RATE_PER_DRAFT_STEP, 2) if draft else (abs(time) / _RATE_PER_SLICE, 1)
+    counts = []
+    for square in squared_rates.tolist():
+        needed = pace * math.sqrt(square)
+        limits.STEPS.check(needed, "This field", "Use smaller parameters or a shorter time.")
+        counts.append(max(least, math.ceil(needed)))
+    return np.array(counts, np.int64)
 
 
 def margin_and_reaches(tolerance: float, dtype: np.dtype, cells: int) -> list[float]:

@@ -9,7 +9,7 @@ import numpy as np
 from diffeo import limits
 from diffeo.kernels.box_tracing import SCRATCH_ROWS, trace_boxes
 from diffeo.kernels.devices import Array, namespace, to_host
-from diffeo.spaces.cpab.accuracy import margin_and_reaches, slice_counts
+from diffeo.spaces.cpab.accuracy import margin_and_reaches, step_counts
 from diffeo.spaces.cpab.algebra import kronecker, stencil
 from diffeo.spaces.cpab.intervals import Intervals
 from diffeo.spaces.cpab.tessellation import Back, Scheme, Tessellation, halved
@@ -78,11 +78,12 @@ class Boxes(Tessellation):
         bends = sparse.block_diag([rows[1:] - rows[:-1] for rows in slopes])
         return sparse.vstack([bends, sparse.hstack([rows[:1] for rows in slopes])], format="csr")
 
+    @np.errstate(over="ignore")  # Infinity is refused like any other rate past the limit.
     def steps(self, values: Array, time: float, scheme: Scheme) -> np.ndarray:
         scaled = to_host(values).reshape(len(values), -1, self.ndim) / self.sides
         runs = np.split(scaled, self._starts[1:-1], axis=1)
         squares = sum((np.diff(run, axis=1) ** 2).sum(axis=2).max(axis=1) for run in runs)
-        return slice_counts(abs(time) * np.sqrt(squares + 1e-6 * (scaled**2).max(axis=(1, 2))))
+        return step_counts(squares + 1e-6 * (scaled**2).max(axis=(1, 2)), time, draft=False)
 
     def integrate(
         self,

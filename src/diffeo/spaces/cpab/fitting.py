@@ -16,7 +16,7 @@ def _times(matrix: Any, rows: np.ndarray) -> np.ndarray:
 
 
 def least_squares(basis: Basis, design: Any, observed: np.ndarray) -> np.ndarray:
-    """The shortest parameters whose values, times the sparse `design`, are nearest to each row of `observed`."""
+    """For each row, the shortest parameters whose values, times `design`, are nearest to `observed`."""
     normal = design.T @ design
 
     def system(params: np.ndarray) -> np.ndarray:
@@ -30,7 +30,7 @@ def least_squares(basis: Basis, design: Any, observed: np.ndarray) -> np.ndarray
 
 
 def conditional_mean(prior: Prior, design: Any, observed: np.ndarray, noise_variance: float) -> np.ndarray:
-    """The prior's mean given noisy observations. The system is in those or the parameters, whichever are fewer."""
+    """The prior's mean given noisy data. The unknowns are the data or the parameters, whichever are fewer."""
     basis = prior.basis
 
     def forces(rows: np.ndarray) -> np.ndarray:

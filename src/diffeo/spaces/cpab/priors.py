@@ -1,4 +1,4 @@
-"""Gaussian priors on the parameters, proportional to exp(-pᵀQp). None holds a dense matrix when it is large."""
+"""Gaussian priors on the parameters, proportional to exp(-pᵀQp). Large ones hold no dense matrix."""
 
 from functools import cached_property
 from typing import Any

@@ -153,7 +153,8 @@ class CPAB(Space, kind="cpab"):
 
     def __repr__(self) -> str:
         volume = ", volume_preserving=True" * self.volume_preserving
-        return f"CPAB(cells={self.cells}, boundary={self.boundary!r}{volume}, tessellation={self.tessellation.name!r})"
+        name = self.tessellation.name
+        return f"CPAB(cells={self.cells}, boundary={self.boundary!r}{volume}, tessellation={name!r})"
 
     @cached_property
     def _draft(self) -> Self:
@@ -276,7 +277,7 @@ class CPAB(Space, kind="cpab"):
         return self.velocity(given, self.tessellation.vertices).astype(checks.float_type(given))
 
     def matrices(self, params: ArrayLike) -> Array:
-        """`(cells, ndim, ndim + 1)`: [A b] for each of `tessellation.simplices`, where the field is A x + b."""
+        """`(cells, ndim, ndim + 1)`: the field A x + b on each of `tessellation.simplices`, as [A b]."""
         given = checked_params(params, self.shape)
         flat = self._host_values(given) @ self.tessellation.affine_maps().T
         return _as_given(flat.reshape(len(flat), -1, self.ndim, self.ndim + 1), given, given.ndim > 1)

@@ -9,9 +9,9 @@ import numpy as np
 
 from diffeo import limits
 from diffeo.kernels import midpoint, simplices, tracing
-from diffeo.kernels.devices import Array, kernel_ready, namespace, to_host
+from diffeo.kernels.devices import Array, namespace
 from diffeo.kernels.vertex_fields import blend_vertices, find_simplices, squared_rates
-from diffeo.spaces.cpab.accuracy import draft_counts, margin_and_reaches, slice_counts
+from diffeo.spaces.cpab.accuracy import margin_and_reaches, step_counts
 from diffeo.spaces.cpab.algebra import Constant, kronecker, stencil
 from diffeo.spaces.cpab.tessellation import Back, Scheme, Tessellation, lattice_points, midpoints
 
@@ -23,6 +23,7 @@ _KINDS = {
 }
 # For each further lattice of vertices, the axes along which it lies midway between the knots.
 _CENTRES = {"crossed": [(0, 1)], "twenty-four": [(0, 1, 2), (1, 2), (0, 2), (0, 1)]}
+_TRACE, _DRAFT = (tracing.trace, tracing.trace_back), (midpoint.step, midpoint.step_back)
 
 
 class Triangulation(Tessellation):
@@ -50,7 +51,7 @@ class Triangulation(Tessellation):
     @cached_property
     def simplices(self) -> np.ndarray:
         boxes = lattice_points([np.arange(n) for n in self.cells])[:, None]
-        mirrored = np.where(boxes % 2, -1, 1) * _probes(self.name)
+        mirrored = np.where(boxes % 2 & (self.name == "five"), -1, 1) * _probes(self.name)
         points = self.bounds[:, 0] + (boxes + 0.5 + mirrored) * self.sides
         return self.weights(points.reshape(1, -1, self.ndim))[0][0].T.astype(np.int64, order="C")
 
@@ -81,17 +82,9 @@ class Triangulation(Tessellation):
 
     def steps(self, values: Array, time: float, scheme: Scheme) -> np.ndarray:
         rates = namespace(values).empty((len(values), self._size), values.dtype)
-        squared_rates(
-            *rates.shape,
-            values,
-            self._neighbours.like(values),
-            rates,
-            self._frame(values),
-            self._kinds,
-            cost=3,
-        )
-        counts = draft_counts if scheme.draft else slice_counts
-        return counts(abs(time) * np.sqrt(to_host(rates.max(axis=1)), dtype=float))
+        mesh = self._frame(values), self._kinds
+        squared_rates(*rates.shape, values, self._neighbours.like(values), rates, *mesh, cost=3)
+        return step_counts(rates.max(axis=1), time, scheme.draft)
 
     def integrate(
         self,
@@ -104,15 +97,8 @@ class Triangulation(Tessellation):
     ) -> tuple[Array, Back]:
         xp, dtype, rows, count = namespace(values), values.dtype, len(values), points.shape[1]
         steps = self.steps(values, time, scheme) if steps is None else steps
-        settings = (
-            kernel_ready(steps, np.int64, xp),
-            dtype.type(time),
-            self._frame(values, scheme),
-            self._kinds,
-        )
-        forward, backward = (
-            (midpoint.step, midpoint.step_back) if scheme.draft else (tracing.trace, tracing.trace_back)
-        )
+        settings = xp.asarray(steps, np.int64), dtype.type(time), self._frame(values, scheme), self._kinds
+        forward, backward = _DRAFT if scheme.draft else _TRACE
 
         def run(length: int) -> tuple[Array, Array]:
             shape = rows, length * (1 + scheme.draft), count, self.ndim
@@ -126,15 +112,14 @@ class Triangulation(Tessellation):
         def back(cotangent: Array, wanted: bool) -> tuple[Array, Array]:
             trail, d_points = kept if record else run(int(steps.max()))[1], xp.empty_like(moved)
             path = values, cotangent, d_points, trail, *settings
-            return backward.sum(
-                rows, count, values.shape[1] if wanted else 0, dtype, *path, cost=60
-            ), d_points
+            size = values.shape[1] if wanted else 0
+            return backward.sum(rows, count, size, dtype, *path, cost=60), d_points
 
         return moved, back
 
     @cached_property
     def _neighbours(self) -> Constant:
-        """For each vertex, `ndim` corners nearby: the next along each axis, or some of those around a centre."""
+        """For each vertex, `ndim` corners: the next along each axis, or some of those around a centre."""
         lattices = []
         strides = np.cumprod([1, *self.lattice[:0:-1]], dtype=np.int32)[::-1]
         for axes in self._lattices:
@@ -152,12 +137,13 @@ class Triangulation(Tessellation):
         if (frame := self._frames.get((example.dtype, scheme))) is None:
             vectors = np.ones((5, 3))
             vectors[:, : self.ndim] = *self.bounds.T, self.cells, self.sides, 1 / self.sides
-            scalars = (
-                [scheme.closed, *margin_and_reaches(scheme.tolerance, example.dtype, max(self.cells))]
-                if scheme
-                else []
-            )
-            frame = self._frames[example.dtype, scheme] = Constant(np.concatenate([vectors.ravel(), scalars]))
+            entries = vectors.ravel().tolist()
+            if scheme:
+                entries += (
+                    scheme.closed,
+                    *margin_and_reaches(scheme.tolerance, example.dtype, max(self.cells)),
+                )
+            frame = self._frames[example.dtype, scheme] = Constant(np.array(entries))
         return frame.like(example)
 
 

@@ -28,7 +28,7 @@ def volume_preserving_basis(tessellation: Tessellation, boundary: str) -> Combin
 
 
 def _curls(cells: tuple[int, ...], boundary: str) -> Any:
-    """The curls of Zwart-Powell splines: one for each box and for a ring of ghosts, each on eight vertices."""
+    """The curls of Zwart-Powell splines: one for each box and for a ring of ghosts around them."""
     from scipy import sparse
 
     def curl(derivative: tuple[float, ...], mean: tuple[float, ...], extra: int) -> Any:
@@ -57,7 +57,7 @@ def _curls(cells: tuple[int, ...], boundary: str) -> Any:
 def _null_space(rows: Any) -> np.ndarray:
     """Orthonormal columns that `rows` send to zero, and that are the same on every machine.
 
-    Pivots depend on rounding, but the space does not: the result is fixed vectors, projected and orthogonalised.
+    Pivots depend on rounding but the space does not, so fixed vectors are projected and orthogonalised.
     """
     from scipy.linalg import cho_factor, lapack, qr, solve_triangular
 
