@@ -27,6 +27,7 @@ VERTICES = Limit(2**24, "vertices")  # Kernels count them in float32.
 DENSE_VELOCITIES = Limit(10_000, "velocity components in a dense basis")
 TRAIL = Limit(2**31, "recorded coordinates")
 STEPS = Limit(10_000, "integration steps")
+DRAFT_STEPS = Limit(24, "integration steps while it is being fitted")
 UNPACKED_BYTES = Limit(2**33, "bytes when unpacked")
 TEXT_BYTES = Limit(2**29, "bytes of text")
 DOCUMENT_BYTES = Limit(2**26, "bytes of JSON")

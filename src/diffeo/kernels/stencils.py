@@ -6,7 +6,6 @@ A `cell` holds the indices of the first node as whole floats, and is clamped to 
 """
 
 from collections.abc import Iterator
-from functools import partial, reduce
 from itertools import product
 from typing import Any
 
@@ -105,11 +104,9 @@ def _emit_gather(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         cgutils.alloca_once(builder, lanes, size=stencil.length) for _ in range(ndim if slopes else 1)
     ]
     with cgutils.for_range(builder, args[1].type(LANES)) as loop:
-        results = [[builder.load(address, align=4) for address in stencil.addresses(loop.index)]]
-        for axis in range(ndim - 1):
-            jobs = [(across[axis], runs) for runs in results] + [(kind[axis], results[0]) for kind in slopes]
-            results = [_contracted(builder, stencil.weights(kind, loop.index), runs) for kind, runs in jobs]
-        for (run,), memory in zip(results, memories, strict=True):
+        weights = [[stencil.weights(axis, loop.index) for axis in kind] for kind in (across, *slopes)]
+        results = _contracted(builder, stencil.addresses(loop.index), weights, ndim - 1)
+        for run, memory in zip(results, memories, strict=True):
             builder.store(run, builder.gep(builder.bitcast(memory, stencil.run.as_pointer()), [loop.index]))
     outputs = []
     for memory in memories:
@@ -120,11 +117,22 @@ def _emit_gather(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return cgutils.pack_array(builder, (outputs * 3)[:3]) if slopes else outputs[0]
 
 
-def _contracted(builder: Any, weights: list[Any], runs: list[Any]) -> list[Any]:
-    """The weighted sum of each four runs."""
-    terms = [builder.fmul(weights[k % 4], run, flags=_FUSED) for k, run in enumerate(runs)]
-    add = partial(builder.fadd, flags=_FUSED)
-    return [reduce(add, terms[k : k + 4]) for k in range(0, len(terms), 4)]
+def _contracted(builder: Any, addresses: Iterator[Any], weights: list[Any], axes: int) -> list[Any]:
+    """The next runs, summed over `axes` with `weights[0]`, then with any `weights[1]` for each axis in turn.
+
+    Each run is used as soon as it is loaded, or the registers would not suffice.
+    """
+    if axes == 0:
+        return [builder.load(next(addresses), align=4)]
+    totals: list[Any] = []
+    for node in range(4):
+        parts = _contracted(builder, addresses, weights, axes - 1)
+        pairs = [(weights[0], part) for part in parts] + [(slopes, parts[0]) for slopes in weights[1:]]
+        terms = [builder.fmul(kind[axes - 1][node], part, flags=_FUSED) for kind, part in pairs]
+        totals = (
+            [builder.fadd(a, b, flags=_FUSED) for a, b in zip(totals, terms, strict=True)] if node else terms
+        )
+    return totals
 
 
 def _emit_scatter(context: Any, builder: Any, signature: Any, args: Any) -> Any:

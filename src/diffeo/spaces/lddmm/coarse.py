@@ -32,7 +32,7 @@ def coarser(grid: Grid, spacing: float) -> Grid | None:
 
 
 def flow_grid(flow: Callable[[Grid], Flow], grid: Grid, spacing: float, allowed: float | None) -> Flow:
-    """`flow(grid)` for one row, from nodes `spacing` apart, or closer if the error would pass `allowed`."""
+    """`flow(grid)`, from nodes `spacing` apart, or closer if the error would pass `allowed`."""
     while (nodes := coarser(grid, spacing)) is not None:
         sparse = flow(nodes)
         excess = 0.0 if allowed is None else _error(sparse.moved, nodes) / (_SHARE_OF_TOLERANCE * allowed)
@@ -44,29 +44,29 @@ def flow_grid(flow: Callable[[Grid], Flow], grid: Grid, spacing: float, allowed:
 
 
 def _error(moved: Array, nodes: Grid) -> float:
-    xp, values = namespace(moved), moved.reshape(*nodes.shape, nodes.ndim)
-    axes = [axis for axis, length in enumerate(nodes.shape) if length > _NODES]
+    xp, values = namespace(moved), moved.reshape(-1, *nodes.shape, nodes.ndim)
+    axes = [axis for axis, length in enumerate(nodes.shape, start=1) if length > _NODES]
     return _ERROR_PER_DIFFERENCE * max(
         (float(abs(xp.diff(values, _NODES, axis)).max()) for axis in axes), default=0
     )
 
 
 def _interpolated(sparse: Flow, nodes: Grid, grid: Grid) -> Flow:
-    maps = _maps(nodes, grid)
-    moved = sparse.moved.reshape(*nodes.shape, grid.ndim)
+    maps, rows = _maps(nodes, grid), len(sparse.moved)
+    moved = sparse.moved.reshape(rows, *nodes.shape, grid.ndim)
     for axis, enlarge, _ in reversed(maps):  # The last axis is the slowest to work along.
-        moved = enlarge(moved, axis)
+        moved = enlarge(moved, axis + 1)
     node_pullback = sparse.pullback
 
     def pullback(
         cotangent: Array, *, params: bool = True, points: bool = False, geometry: bool = False
     ) -> Gradients:
-        forces = cotangent.reshape(*grid.shape, grid.ndim)
+        forces = cotangent.reshape(rows, *grid.shape, grid.ndim)
         for axis, _, transpose in maps:
-            forces = transpose(forces, axis)
-        return node_pullback(forces.reshape(1, -1, grid.ndim), params=params, geometry=geometry)
+            forces = transpose(forces, axis + 1)
+        return node_pullback(forces.reshape(rows, -1, grid.ndim), params=params, geometry=geometry)
 
-    return Flow(moved.reshape(1, -1, grid.ndim), pullback)
+    return Flow(moved.reshape(rows, -1, grid.ndim), pullback)
 
 
 @lru_cache(maxsize=8)

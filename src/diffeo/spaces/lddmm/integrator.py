@@ -15,11 +15,11 @@ from diffeo.spaces.lddmm.carriers import DirectCarrier, MeshCarrier
 from diffeo.spaces.lddmm.geodesic import DirectGeodesic, Geodesic, MeshGeodesic
 from diffeo.spaces.lddmm.layout import Layout
 from diffeo.spaces.lddmm.mesh import MeshTooLargeError
-from diffeo.spaces.lddmm.steps import checked_steps, estimated_steps
+from diffeo.spaces.lddmm.steps import checked_steps, draft_steps
 from diffeo.spaces.lddmm.transport import carried, own_flow
 from diffeo.spaces.space import Flow, Gradients, Pullback
 
-_MOST_TO_REMEMBER = 2**15  # Numbers in a batch of momenta.
+_MOST_FOR_STEPS, _MOST_FOR_GEODESICS = 2**20, 2**15  # Numbers in momenta whose results are remembered.
 _FLOATS_PER_GROUP = 2**18  # Of each frame's lattices, for rows that go together.
 _MOST_TO_CACHE = 2**19  # Points of a grid.
 _FEWEST_TO_RECOGNISE = 48
@@ -38,12 +38,15 @@ class Integrator:
 
     def __init__(self, layout: Layout, tolerance: float, checks: bool) -> None:
         self.layout, self.tolerance, self.checks = layout, tolerance, checks
-        self._may_shoot_on_mesh = layout.culls and routes.shoots_on_mesh(layout, routes.LEAST_DENSITY)
+        self._least_density = routes.LEAST_DENSITY if checks else routes.DRAFT_DENSITIES[layout.ndim - 1]
         self._recent: dict[Any, Any] = {}
 
-    def _remembered(self, compute: Callable[..., Any], momenta: Array, *args: Any) -> Any:
+    def _may_shoot_on_mesh(self, momenta: Array) -> bool:
+        return self.layout.culls and routes.shoots_on_mesh(self.layout, self._least_density, on_gpu(momenta))
+
+    def _remembered(self, compute: Callable[..., Any], most: int, momenta: Array, *args: Any) -> Any:
         """A warp is often applied again, and the check of its steps has often shot it already."""
-        if not self.checks or type(momenta) is not np.ndarray or momenta.size > _MOST_TO_REMEMBER:
+        if not self.checks or type(momenta) is not np.ndarray or momenta.size > most:
             return compute(momenta, *args)
         key = (momenta.tobytes(), momenta.dtype, *[a.tobytes() if type(a) is np.ndarray else a for a in args])
         found = self._recent.get(key)
@@ -53,30 +56,27 @@ class Integrator:
         return found
 
     def steps(self, momenta: Array, time: float) -> np.ndarray:
-        return self._remembered(self._find_steps, momenta, time)
+        return self._remembered(self._find_steps, _MOST_FOR_STEPS, momenta, time)
 
     def _find_steps(self, momenta: Array, time: float) -> np.ndarray:
-        if self.checks and self._may_shoot_on_mesh and len(momenta) > 1:
-            return np.concatenate([self._find_steps(row[None], time) for row in momenta])
-        estimate = estimated_steps(self.layout, momenta, time, self.tolerance)
         if not self.checks:
-            return estimate
-        return checked_steps(
-            lambda rows, steps: self._shot(rows, time, steps), momenta, estimate, self.tolerance
-        )
+            return draft_steps(self.layout, momenta, time, self.tolerance)
+        if len(momenta) > 1 and self._may_shoot_on_mesh(momenta):
+            return np.concatenate([self._find_steps(row[None], time) for row in momenta])
+        return checked_steps(self.layout, momenta, time, self.tolerance, self._shot)
 
     def _densities(self, momenta: Array, time: float, steps: np.ndarray, shooting: bool) -> list[float]:
         if not self.checks:
-            return [routes.LEAST_DENSITY] * len(steps)
+            return [self._least_density] * len(steps)
         return routes.needed_densities(self.layout, momenta, time, steps, self.tolerance, shooting).tolist()
 
     def _shot(self, momenta: Array, time: float, steps: np.ndarray) -> Geodesic:
-        return self._remembered(self._shoot, momenta, time, steps)
+        return self._remembered(self._shoot, _MOST_FOR_GEODESICS, momenta, time, steps)
 
     def _shoot(self, momenta: Array, time: float, steps: np.ndarray) -> Geodesic:
-        if self._may_shoot_on_mesh:
+        if self._may_shoot_on_mesh(momenta):
             (density,) = self._densities(momenta, time, steps, shooting=True)
-            if routes.shoots_on_mesh(self.layout, density):
+            if routes.shoots_on_mesh(self.layout, density, on_gpu(momenta)):
                 with suppress(MeshTooLargeError):
                     return MeshGeodesic(self.layout, momenta, time, steps, self.tolerance, density)
         return DirectGeodesic(self.layout, momenta, time, steps, self.tolerance)
@@ -84,7 +84,8 @@ class Integrator:
     def flow(self, momenta: Array, points: Array | Grid, steps: np.ndarray, course: Course) -> Flow:
         spacing = self.layout.width * min(0.35, 0.85 * self.tolerance**0.25)
         is_fine = isinstance(points, Grid) and coarse.coarser(points, spacing) is not None
-        if len(momenta) > 1 and (is_fine or self._may_shoot_on_mesh):
+        # A GPU needs the whole batch to keep it busy, so there all rows take the finest one's nodes.
+        if len(momenta) > 1 and ((is_fine and not on_gpu(momenta)) or self._may_shoot_on_mesh(momenta)):
             return self._in_groups(_singles(momenta), momenta, points, steps, course)
         if not isinstance(points, Grid):
             return self._flow_points(momenta, points, steps, course)
@@ -93,7 +94,7 @@ class Integrator:
             return self._flow_points(momenta, _grid_points(nodes, momenta), steps, course)
 
         if is_fine:
-            spacing /= max(1, steps[0] * min(1, 100 * self.tolerance) ** 0.25) ** 0.7
+            spacing /= max(1, steps.max() * min(1, 100 * self.tolerance) ** 0.25) ** 0.7
         allowed = self.tolerance * self.layout.width if self.checks else None
         return coarse.flow_grid(flow_nodes, points, spacing, allowed)
 
@@ -118,7 +119,7 @@ class Integrator:
         return own_flow(geodesic, points, by_carrier) if are_own[0] else by_carrier()
 
     def _carrying_densities(self, momenta: Array, points: int, steps: np.ndarray, time: float) -> list[float]:
-        if not routes.carries_on_mesh(self.layout, points, routes.LEAST_DENSITY):
+        if not routes.carries_on_mesh(self.layout, points, self._least_density):
             return [0.0] * len(steps)
         needed = self._densities(momenta, time, steps, shooting=False)
         used = {

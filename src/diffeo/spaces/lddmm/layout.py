@@ -50,7 +50,7 @@ class Layout:
         """Roughly how many control points a sum takes for one point."""
         if not self.culls:
             return self.count
-        return self.count * math.prod(min(1, 9 / (extent + 1)) for extent in self._extents)
+        return self.count * math.prod(min(1, 12 / (extent + 2)) for extent in self._extents)
 
     @cached_property
     def separable(self) -> Separable | None:
@@ -71,7 +71,7 @@ class Layout:
 
     def lattice_floats(self, density: float, everywhere: bool) -> int:
         """About how large a `Mesh` around the control points is."""
-        margin = 2 * radius(density) + 12 if everywhere else radius(density) + 4
+        margin = 2 * radius(density) + 10 if everywhere else radius(density) + 2
         return int(self.ndim * math.prod(extent * density + margin for extent in self._extents))
 
     def constant(self, name: str, like: Array) -> Array:

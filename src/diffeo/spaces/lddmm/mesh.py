@@ -11,8 +11,8 @@ from diffeo.kernels.mesh import blur, deposit
 from diffeo.kernels.stencils import OVERRUN
 
 MOST_FLOATS = 2**26
-SPREAD_NANOSECONDS = (2.0, 4.0, 20.0)  # For one point, in 1, 2 and 3 dimensions. Reading costs about as much.
-_TAP_NANOSECONDS = 0.2
+SPREAD_NANOSECONDS = (2.0, 4.0, 25.0)  # For one point, in 1, 2 and 3 dimensions. Reading costs about as much.
+_TAP_NANOSECONDS = 0.1
 
 
 class MeshTooLargeError(Exception):

@@ -10,9 +10,11 @@ from diffeo.spaces.lddmm.layout import PAIR_NANOSECONDS, Layout
 from diffeo.spaces.lddmm.mesh import MOST_FLOATS, SPREAD_NANOSECONDS, blur_nanoseconds
 
 LEAST_DENSITY = 2.0
+DRAFT_DENSITIES = (3.0, 2.0, 1.5)  # In 1, 2 and 3 dimensions, where the cost grows ever faster with it.
 # A lattice must save this factor, to make up for its error and for the compiling of more kernels.
 _WORTHWHILE = 1.5
 _LAUNCH_NANOSECONDS = 100_000
+_GPU_LAUNCH_NANOSECONDS = 1e8  # A core's time for the pairs that a GPU sums while a lattice is set up.
 # A lattice's error is at most factor × size × (steps at a tolerance of 1%)^power / density⁴, as measured on
 # random geodesics. These factors and powers leave it about a fifth of the tolerance.
 _CARRYING_ERROR, _SHOOTING_ERROR = (0.35, 0.5), (0.6, 1.5)
@@ -28,10 +30,11 @@ def needed_densities(
     return np.clip(np.ceil(2 * (errors / tolerance) ** 0.25) / 2, LEAST_DENSITY, 1e4)
 
 
-def shoots_on_mesh(layout: Layout, density: float) -> bool:
+def shoots_on_mesh(layout: Layout, density: float, on_gpu: bool) -> bool:
     floats = layout.lattice_floats(density, everywhere=False)
-    on_mesh = 2 * blur_nanoseconds(floats, layout.ndim, density) + _LAUNCH_NANOSECONDS
-    on_mesh += 15 * SPREAD_NANOSECONDS[layout.ndim - 1] * layout.count
+    on_mesh = 2 * blur_nanoseconds(floats, layout.ndim, density)
+    on_mesh += _GPU_LAUNCH_NANOSECONDS if on_gpu else _LAUNCH_NANOSECONDS
+    on_mesh += 20 * SPREAD_NANOSECONDS[layout.ndim - 1] * layout.count
     directly = 3 * PAIR_NANOSECONDS * layout.neighbours * layout.count
     return 4 * floats < MOST_FLOATS and _WORTHWHILE * on_mesh < directly
 

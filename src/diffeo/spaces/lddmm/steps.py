@@ -15,6 +15,8 @@ from diffeo.spaces.lddmm.geodesic import Geodesic
 from diffeo.spaces.lddmm.layout import Layout
 from diffeo.spaces.lddmm.transport import Transport
 
+_REMEDY = "Use smaller momenta, a wider kernel or a looser tolerance."
+_FEW_POINTS = 64
 _SAMPLED_TILES = 16
 _PROBES = 128
 _ERROR_SCALE = 0.1  # One step's error in widths is about this times pace⁵.
@@ -22,16 +24,26 @@ _SAFETY = 2.5  # The worst point lies between the probes, and lattices need thei
 _SETTLED = 0.05  # Errors below this many widths fall as the fourth power of the step.
 
 
-def estimated_steps(layout: Layout, momenta: Array, time: float, tolerance: float) -> np.ndarray:
-    """From the fastest speed or strain at the control points. The error may be a few times the tolerance."""
+def draft_steps(layout: Layout, momenta: Array, time: float, tolerance: float) -> np.ndarray:
+    """Steps for the typical point. Among many control points, the worst few decide little in a fit."""
+    relief = min(1.0, max(0.3, (_FEW_POINTS / layout.count) ** 0.25))
+    steps = _estimate(layout, momenta, time, tolerance)
+    limits.DRAFT_STEPS.check(steps.max(), "This warp", _REMEDY)
+    return _whole(relief * steps)
+
+
+def _estimate(layout: Layout, momenta: Array, time: float, tolerance: float) -> np.ndarray:
+    """From the largest pace: speed, strain, and size of momenta, which shows in neither if they cancel."""
     xp, ndim = namespace(momenta), layout.ndim
-    sources = layout.states(momenta * (time / layout.width))
-    targets = _strongest_tiles(sources, ndim)
-    directions = targets[:, 0, ndim:]
-    directions /= xp.sqrt(xp.square(directions).sum(axis=1, keepdims=True)) + 1e-30
     with np.errstate(over="ignore", invalid="ignore"):
-        paces = to_host(xp.square(summed(layout, targets, sources, reach=6.0)).sum(axis=1).max(axis=1))
-    return _whole((_ERROR_SCALE / tolerance * paces.astype(float) ** 2.5) ** 0.25)
+        sources = layout.states(momenta * (time / layout.width))
+        targets = _strongest_tiles(sources, ndim)
+        directions = targets[:, 0, ndim:]
+        sizes = xp.square(directions).sum(axis=1)
+        directions /= xp.sqrt(sizes)[:, None] + 1e-30
+        rates = xp.square(summed(layout, targets, sources, reach=6.0))
+        squares = 0.5 * rates[:, :ndim].sum(axis=1) + 1.5 * rates[:, ndim:].sum(axis=1) + 0.2 * sizes
+        return (_ERROR_SCALE / tolerance) ** 0.25 * to_host(squares.max(axis=1)).astype(float) ** (5 / 8)
 
 
 def _strongest_tiles(states: Array, ndim: int) -> Array:
@@ -44,22 +56,23 @@ def _strongest_tiles(states: Array, ndim: int) -> Array:
 
 
 def _whole(steps: np.ndarray) -> np.ndarray:
-    limits.STEPS.check(steps.max(), "This warp", "Use smaller momenta, a wider kernel or a looser tolerance.")
+    limits.STEPS.check(steps.max(), "This warp", _REMEDY)
     return np.maximum(np.ceil(steps), 1).astype(np.int64)
 
 
 def checked_steps(
-    shoot: Callable[[Array, np.ndarray], Geodesic], momenta: Array, estimate: np.ndarray, tolerance: float
+    layout: Layout, momenta: Array, time: float, tolerance: float, shoot: Callable[..., Geodesic]
 ) -> np.ndarray:
-    """Steps that hold the tolerance in both directions. `shoot(momenta, steps)` gives geodesics.
+    """Steps that hold the tolerance in both directions. `shoot(momenta, time, steps)` gives geodesics.
 
     The difference between some steps and twice as many is the error of the fewer (Richardson).
     """
-    steps, pending = np.maximum(estimate // 2, 1), np.arange(len(estimate))
+    steps = np.maximum(_whole(_estimate(layout, momenta, time, tolerance)) // 2, 1)
+    pending = np.arange(len(steps))
     while len(pending):
         rows, few = momenta[namespace(momenta).asarray(pending)], steps[pending]
         with np.errstate(over="ignore", invalid="ignore"):
-            errors, rounding = _differences(shoot(rows, few), shoot(rows, 2 * few))
+            errors, rounding = _differences(shoot(rows, time, few), shoot(rows, time, 2 * few))
             ratios = (_SAFETY * errors / np.fmax(tolerance, rounding)) ** 0.25
         is_known = (ratios <= 2) | ((errors < _SETTLED) & (ratios <= 4))
         retry = np.fmin(ratios / 2, np.where(errors < _SETTLED, 100, 2))
