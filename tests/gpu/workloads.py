@@ -51,7 +51,7 @@ def flows(make_space, count, xp, dtype):
 def crowded_shooting(xp, dtype):
     """So many control points within reach of each other that their sums go through a lattice."""
     rng = np.random.default_rng(0)
-    points, momenta = rng.random((6000, 2)), xp.asarray(rng.normal(0, 1e-3, (6000, 2)), dtype)
+    points, momenta = rng.random((14_000, 2)), xp.asarray(rng.normal(0, 5e-4, (14_000, 2)), dtype)
     moved, pullback = diffeo.LDDMM(points, 0.2).exp(momenta).vjp(xp.asarray(points, dtype))
     return [moved, *pullback(moved)]
 
@@ -90,6 +90,7 @@ STEPS = {
     "cpab-2d": partial(flows, lambda: diffeo.CPAB((3, 4)), 300),
     "cpab-2d-volume": partial(flows, lambda: diffeo.CPAB((3, 3), volume_preserving=True), 50),
     "cpab-3d": partial(flows, lambda: diffeo.CPAB((3, 2, 3), boundary="free"), 300),
+    "cpab-boxes": partial(flows, lambda: diffeo.CPAB((3, 2), tessellation="boxes"), 50),
     "lddmm-2d": partial(flows, lambda: lattice_space((4, 4)), 70),
     "lddmm-2d-many": partial(flows, lambda: lattice_space((50, 50)), 20_000),
     "lddmm-3d-many": partial(flows, lambda: lattice_space((7, 7, 7)), 300),

@@ -15,6 +15,7 @@ from diffeo.kernels.launch import Kernel
 from diffeo.kernels.mesh import on_mesh, value_on_mesh
 from diffeo.kernels.runge_kutta import advance, rate_weight, retreat, stage_by_stage
 from diffeo.kernels.states import load_items, store_items
+from diffeo.kernels.teams import in_teams
 from diffeo.kernels.vectors import add_scaled, scale
 
 
@@ -76,10 +77,11 @@ def _advection_adjoint(evaluate: Callable[..., Any]) -> Kernel:
     return stage_by_stage(advect_adjoint, evaluate)
 
 
-advect, advect_adjoint = _advection(directly), _advection_adjoint(directly)
+advect, advect_adjoint = in_teams(_advection(directly)), in_teams(_advection_adjoint(directly))
 advect_on_mesh, advect_adjoint_on_mesh = _advection(value_on_mesh), _advection_adjoint(on_mesh)
 
 
+@in_teams
 @in_lanes
 @Kernel
 def pull_frames(

@@ -21,8 +21,11 @@ from diffeo.extras import require
 from diffeo.kernels.compiler import source_digest
 from diffeo.kernels.devices import Array
 from diffeo.kernels.launch import Kernel, SumKernel
+from diffeo.kernels.teams import TEAM_KERNELS
 
-_THREADS = 128
+_WARP = 32
+_THREADS = 128  # In a block.
+_THREADS_TO_FILL = 2**19  # Enough to hide the latency of memory on the largest cards.
 _MOST_COPIES = 64
 _ITEMS_PER_SUM = 16  # Copies of the sums are worth clearing and adding up only if they get this many items.
 _BUFFER_POINTER, _BUFFER_SIZE, _END = 1, 2, 0  # The keys of cuLaunchKernel's `extra` list.
@@ -30,15 +33,22 @@ _COMPILING = threading.Lock()
 
 
 def launch(kernel: Kernel, rows: int, items: int, args: tuple[Any, ...]) -> None:
-    """Run `kernel.body(row, item, *args)` with one thread for each row and item."""
+    """Run `kernel.body(row, item, *args)` with one thread, or one team, for each row and item."""
     cuda = cupy_module().cuda
     key = kernel, signature_of(args), cuda.runtime.getDevice()
     function = _this_thread.functions.get(key)
     if function is None:
         function = _this_thread.functions[key] = _Function(*key)
     function.layout.pack_into(function.buffer, 0, *_flattened(args, [rows, items]))
-    blocks, stream = -(-rows * items // _THREADS), cuda.get_current_stream().ptr
-    cuda.driver.launchKernel(function.handle, blocks, 1, 1, _THREADS, 1, 1, 0, stream, 0, function.extra)
+    team = _power_of_two(_THREADS_TO_FILL // (rows * items), _WARP) if kernel in TEAM_KERNELS else 1
+    blocks, stream = -(-rows * items * team // _THREADS), cuda.get_current_stream().ptr
+    cuda.driver.launchKernel(
+        function.handle, blocks, 1, 1, team, _THREADS // team, 1, 0, stream, 0, function.extra
+    )
+
+
+def _power_of_two(near: int, most: int) -> int:
+    return 1 << min(max(near, 1), most).bit_length() - 1
 
 
 def launch_sums(
@@ -46,7 +56,7 @@ def launch_sums(
 ) -> Array:
     """`(rows, size)` sums. Atomic adds land in any order, which float64 mostly hides from float32 results."""
     cupy = cupy_module()
-    copies = 1 << min(_MOST_COPIES, max(1, items // (_ITEMS_PER_SUM * size + 1))).bit_length() - 1
+    copies = _power_of_two(items // (_ITEMS_PER_SUM * size + 1), _MOST_COPIES)
     partial, sums = cupy.zeros((copies, rows, size), np.float64), cupy.empty((rows, size), dtype)
     launch(kernel, rows, items, (partial, *args))
     add_copies(rows, size, sums, partial)

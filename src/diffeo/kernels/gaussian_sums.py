@@ -8,6 +8,7 @@ from diffeo.kernels.exponential import exp_minus
 from diffeo.kernels.lanes import in_lanes
 from diffeo.kernels.launch import Kernel
 from diffeo.kernels.states import load_items, store_items
+from diffeo.kernels.teams import in_teams, own_share, team_total
 from diffeo.kernels.tiles import next_run
 from diffeo.kernels.vectors import Vector, add_scaled, dot, like, scale, subtract
 
@@ -26,13 +27,13 @@ def field_at(
     stop, count = 0, sources.shape[3]
     while stop < count:
         start, stop = next_run(boxes, row, state, x, stop, count, ndim)
-        for j in range(start, stop):
+        for j in own_share(start, stop):
             offset = subtract(x, load_items(sources, row, state, 0, j, ndim))
             vector = load_items(vectors, row, vector_state, first, j, ndim)
             kernel = exp_minus(dot(offset, offset, ndim))
             velocity = add_scaled(velocity, kernel, vector)
             moment = add_scaled(moment, kernel * dot(covector, vector, ndim), offset)
-    return velocity, scale(like(zero, -2), moment)
+    return team_total(velocity), scale(like(zero, -2), team_total(moment))
 
 
 @portable
@@ -43,6 +44,7 @@ def directly(
     return field_at(x, covector, states, states, boxes, (row, state, state, len(axes)), len(axes))
 
 
+@in_teams
 @in_lanes
 @Kernel
 def sum_field(

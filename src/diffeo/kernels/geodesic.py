@@ -18,6 +18,7 @@ from diffeo.kernels.launch import Kernel
 from diffeo.kernels.mesh import PLAIN, LatticeKernel, derivative_on_mesh, on_mesh, spread
 from diffeo.kernels.runge_kutta import advance, rate_weight, retreat, stage_by_stage
 from diffeo.kernels.states import load_items
+from diffeo.kernels.teams import in_teams, own_share, team_total
 from diffeo.kernels.tiles import next_run
 from diffeo.kernels.vectors import Vector, add, add_scaled, dot, like, scale, subtract
 
@@ -92,7 +93,7 @@ def _by_pairs(
     stop, count = 0, sources.shape[3]
     while stop < count:
         start, stop = next_run(boxes, row, state, x, stop, count, ndim)
-        for j in range(start, stop):
+        for j in own_share(start, stop):
             offset = subtract(load_items(sources, row, state, 0, j, ndim), x)
             other = load_items(sources, row, state, ndim, j, ndim)
             other_a = load_items(cotangents, row, state + 1, 0, j, ndim)
@@ -103,7 +104,7 @@ def _by_pairs(
             along = dot(a, other, ndim) + dot(momentum, pushed, ndim)
             on_position = add_scaled(on_position, kernel * along, offset)
             on_position = add_scaled(on_position, kernel * dot(momentum, other, ndim), b_gap)
-    return scale(like(zero, 2), on_position), on_momentum
+    return scale(like(zero, 2), team_total(on_position)), team_total(on_momentum)
 
 
 @in_lanes
@@ -150,5 +151,5 @@ def _by_mesh(
     return on_position, on_momentum
 
 
-shoot, shoot_adjoint = _shooting(directly), _shooting_adjoint(_by_pairs)
+shoot, shoot_adjoint = in_teams(_shooting(directly)), in_teams(_shooting_adjoint(_by_pairs))
 shoot_on_mesh, shoot_adjoint_on_mesh = _shooting(on_mesh), _shooting_adjoint(_by_mesh)

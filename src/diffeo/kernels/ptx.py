@@ -14,6 +14,8 @@ from numba import from_dtype, types
 from diffeo.extras import require
 from diffeo.kernels.compiler import FAST_MATH, PORTABLE_FUNCTIONS
 from diffeo.kernels.launch import Kernel, SumKernel, accumulate
+from diffeo.kernels.teams import is_in_team, own_share, team_total
+from diffeo.kernels.vectors import Vector
 
 require("numba_cuda", "cuda")
 # numba-cuda registers np.row_stack as it loads, and NumPy 2.5 no longer has it.
@@ -27,7 +29,7 @@ with mock.patch.object(np, "row_stack", lambda arrays: np.vstack(arrays), create
 
 def compile_ptx(kernel: Kernel, signature: tuple[Any, ...], capability: tuple[int, int]) -> str:
     """The PTX of `entry(rows, items, *args)`, for a `signature` from `diffeo.kernels.cuda.signature_of`."""
-    for function in PORTABLE_FUNCTIONS:
+    for function in (*PORTABLE_FUNCTIONS, *_GPU_VERSIONS):
         _register(function)
     entry = _sum_entry(kernel.body) if isinstance(kernel, SumKernel) else _plain_entry(kernel.body)
     entry.__qualname__ = kernel.body.__name__  # Profilers show this name.
@@ -48,9 +50,9 @@ def assemble(ptx: str, capability: tuple[int, int]) -> tuple[str, bytes]:
 
 @cache
 def _register(function: Callable[..., Any]) -> None:
-    """Let GPU code call `function` as it is written, whatever stands in for it on the CPU."""
-    options = {"forceinline": True, "fastmath": FAST_MATH}
-    overload(function, target="cuda", strict=False, jit_options=options)(lambda *args, **names: function)
+    """Let GPU code call `function` as it is written, unless it has a version of its own here."""
+    version, options = _GPU_VERSIONS.get(function, function), {"forceinline": True, "fastmath": FAST_MATH}
+    overload(function, target="cuda", strict=False, jit_options=options)(lambda *args, **names: version)
 
 
 def _numba_type(kind: Any) -> Any:
@@ -64,8 +66,8 @@ def _numba_type(kind: Any) -> Any:
 
 @cuda.jit(device=True, forceinline=True)
 def _place(items: int) -> tuple[int, int]:
-    """This thread's row and item. Unsigned arithmetic spares a test of the sign at every index."""
-    thread = np.uint64(np.uint32(cuda.blockIdx.x)) * np.uint32(cuda.blockDim.x) + np.uint32(cuda.threadIdx.x)
+    """The row and item of this thread's team. Being plainly positive, they spare every index a test."""
+    thread = np.uint64(np.uint32(cuda.blockIdx.x)) * np.uint32(cuda.blockDim.y) + np.uint32(cuda.threadIdx.y)
     row = thread // np.uint64(items)
     return max(0, np.int64(row)), max(0, np.int64(thread - row * np.uint64(items)))
 
@@ -96,23 +98,40 @@ def _floor_on_gpu(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return context.get_function(math.floor, signature)(builder, args)
 
 
-@overload(accumulate, target="cuda", jit_options={"forceinline": True})
-def _accumulate_on_gpu(sums: Any, index: Any, value: Any) -> Callable[..., None]:
-    def add_by_runs(sums: Any, index: Any, value: Any) -> None:
-        """Neighbouring threads often add to the same place. Each run of them sums first, then adds once."""
-        active, lane = cuda.activemask(), np.uint32(cuda.laneid)
-        place = np.int32((np.int64(sums.ctypes.data) >> 3) + np.int64(index))
-        matches = cuda.ballot_sync(active, cuda.shfl_up_sync(active, place, 1) == place)
-        followers = np.uint32(np.uint32(matches) & np.uint32(active) << 1)  # Lanes that continue a run.
-        remaining = np.uint32(cuda.ffs(np.uint32(~(followers >> 1 >> lane))))
-        long_runs, distance = followers, np.uint32(1)
-        while long_runs:
-            other = cuda.shfl_down_sync(active, value, distance)
-            if distance < remaining:
-                value += other
-            long_runs = np.uint32(long_runs & long_runs >> distance)
-            distance = np.uint32(distance + distance)
-        if not followers >> lane & 1:
-            cuda.atomic.add(sums, index, np.float64(value))
+def _add_by_runs(sums: Any, index: Any, value: Any) -> None:
+    """Neighbouring threads often add to the same place. Each run of them sums first, then adds once."""
+    active, lane = cuda.activemask(), np.uint32(cuda.laneid)
+    place = np.int32((np.int64(sums.ctypes.data) >> 3) + np.int64(index))
+    matches = cuda.ballot_sync(active, cuda.shfl_up_sync(active, place, 1) == place)
+    followers = np.uint32(np.uint32(matches) & np.uint32(active) << 1)  # Lanes that continue a run.
+    remaining = np.uint32(cuda.ffs(np.uint32(~(followers >> 1 >> lane))))
+    long_runs, distance = followers, np.uint32(1)
+    while long_runs:
+        other = cuda.shfl_down_sync(active, value, distance)
+        if distance < remaining:
+            value += other
+        long_runs = np.uint32(long_runs & long_runs >> distance)
+        distance = np.uint32(distance + distance)
+    if not followers >> lane & 1:
+        cuda.atomic.add(sums, index, np.float64(value))
 
-    return add_by_runs
+
+def _team_total(vector: Vector) -> Vector:
+    """Teams lie along x, so each is an aligned run of a warp's lanes."""
+    (x, y, z), size = vector, np.int32(cuda.blockDim.x)
+    members = np.uint32((1 << size) - 1 << (cuda.laneid & -size))
+    distance = np.int32(1)
+    while distance < size:
+        x += cuda.shfl_xor_sync(members, x, distance)
+        y += cuda.shfl_xor_sync(members, y, distance)
+        z += cuda.shfl_xor_sync(members, z, distance)
+        distance = np.int32(distance + distance)
+    return x, y, z
+
+
+_GPU_VERSIONS: dict[Callable[..., Any], Callable[..., Any]] = {
+    accumulate: _add_by_runs,
+    is_in_team: lambda: cuda.blockDim.x > 1,
+    own_share: lambda start, stop: range(start + cuda.threadIdx.x, stop, max(1, cuda.blockDim.x)),
+    team_total: _team_total,
+}

@@ -10,6 +10,7 @@ from diffeo.kernels.compiler import portable
 from diffeo.kernels.devices import Array
 from diffeo.kernels.lanes import any_below, read
 from diffeo.kernels.launch import Kernel
+from diffeo.kernels.teams import is_in_team
 from diffeo.kernels.vectors import Vector, like
 
 TILE = 16
@@ -53,8 +54,8 @@ def next_run(boxes: Array, row: int, state: int, x: Vector, start: int, points: 
         if not any_below(distance, read(boxes, (row, state, box, 2 * ndim))):
             tile += TILE if whole_group else 1
             whole_group = tile % TILE == 0
-        elif whole_group:
+        elif whole_group and not is_in_team():
             whole_group = False
         else:
             break
-    return tile * TILE, min(tile * TILE + TILE, points)
+    return tile * TILE, min(tile * TILE + (TILE * TILE if is_in_team() else TILE), points)
