@@ -12,6 +12,7 @@ from diffeo.tasks.matching import Matching
 
 _FLATTEST = 1e-7  # Directions in which the prior is flatter than this share of its steepest are not resolved.
 _SPARE_STEPS = 1.25
+_MISFIT_ERROR = 0.3
 _WILD = 1e6  # A squared length past which only a diverging path goes.
 _PROBES_PER_DETAIL = 2
 
@@ -22,7 +23,7 @@ class Density:
     def __init__(self, space: Space, match: Matching, noise_variance: float, dtype: Any) -> None:
         self.space, self.noise_variance, self._match, self._dtype = space, noise_variance, match, dtype
         self.modes = prior_modes(space)
-        self._steps = np.ones(0, np.int64)
+        self._flowing, self._steps = space, np.ones(1, np.int64)
 
     def params(self, x: np.ndarray) -> np.ndarray:
         return (x @ self.modes).astype(self._dtype).reshape(*x.shape[:-1], *self.space.shape)
@@ -30,12 +31,23 @@ class Density:
     def coordinates(self, params: np.ndarray) -> np.ndarray:
         return np.linalg.solve(self.modes.T, params.reshape(-1, self.space.dim).T).T
 
-    def freeze_steps(self, x: np.ndarray) -> None:
-        """Integrate with enough steps for `x`. Counts that follow the state would make the density jump."""
-        self._steps = np.full(1, math.ceil(_SPARE_STEPS * self.space.steps(self.params(x)).max()))
+    def freeze_steps(self, x: np.ndarray, temperature: float = 1.0) -> None:
+        """Choose the cheapest integration that gives the misfit at `x` to a fraction of its usual spread.
+
+        The step count is then fixed, since one that followed the state would make the density jump.
+        """
+        params, draft = self.params(x), self.space.draft()
+        rough, fine = (math.ceil(_SPARE_STEPS * space.steps(params).max()) for space in (draft, self.space))
+        self._flowing, self._steps = self.space, np.full(1, fine)
+        exact = self.misfit(x)
+        for steps in () if draft is self.space else (rough, 2 * rough, 4 * rough):
+            self._flowing, self._steps = draft, np.full(1, steps)
+            if np.abs(self.misfit(x) - exact).max() < _MISFIT_ERROR * temperature:
+                return
+        self._flowing, self._steps = self.space, np.full(1, fine)
 
     def loss(self, x: np.ndarray) -> np.ndarray:
-        return self._match(self.space, self.params(x), steps=self._steps_for(x), gradient=False).values
+        return self._match(self._flowing, self.params(x), steps=self._steps_for(x), gradient=False).values
 
     def misfit(self, x: np.ndarray) -> np.ndarray:
         return self.loss(x) * (0.5 / self.noise_variance)
@@ -47,7 +59,7 @@ class Density:
             tame = squares < _WILD * x.shape[1]
             x, squares = np.where(tame[:, None], x, 0), np.where(tame, squares, np.inf)
         try:
-            found = self._match(self.space, self.params(x), steps=self._steps_for(x))
+            found = self._match(self._flowing, self.params(x), steps=self._steps_for(x))
         except LimitError:
             return np.full(len(x), np.inf), x
         weight = 0.5 / self.noise_variance

@@ -20,6 +20,7 @@ from diffeo.progress import Listener, Progress
 from diffeo.solvers.hamiltonian import Hamiltonian, laplace_factor
 from diffeo.solvers.lbfgs import minimize
 from diffeo.solvers.metropolis import Metropolis
+from diffeo.spaces.affine import MOTIONS
 from diffeo.spaces.space import Space
 from diffeo.tasks.choices import choose_loss
 from diffeo.tasks.levels import sample_weights
@@ -32,9 +33,10 @@ from diffeo.tasks.register import register
 _WARMUP = {"hmc": 300, "metropolis": 3000}
 # Each stage of Metropolis' warm-up: its share of the steps, its temperature, and its share of the modes.
 _ANNEALING = ((0.15, 64.0, 1 / 8), (0.15, 16.0, 1 / 4), (0.15, 4.0, 1 / 2), (0.15, 2.0, 1.0), (0.4, 1.0, 1.0))
-_POINTS_PER_CALL = 4000  # Below this many, a call costs mostly overhead, and Metropolis looks ahead.
+_POINTS_PER_CALL = 2500  # Below this many, a call costs mostly overhead, and Metropolis looks ahead.
 _MOST_LOOKAHEAD = 6
 _NOISE_ROUNDS = 12
+_DETAILS = (12, 4, 3)  # Across the data, for a space given by name, in 1, 2 and 3 dimensions.
 
 
 class ConvergenceWarning(UserWarning):
@@ -45,7 +47,7 @@ class ConvergenceWarning(UserWarning):
 def sample_posterior(
     moving: Any,
     fixed: Any,
-    space: Any,
+    space: Any = "auto",
     noise_variance: float | None = None,
     draws: int = 1000,
     chains: int = 4,
@@ -72,7 +74,8 @@ def sample_posterior(
         warmup: The iterations that tune the sampler and are not kept. Default: 300, or 3,000 for Metropolis.
         thin: Keep one iteration in this many.
         loss: As for `register`, but "auto" is the squared differences for images.
-        mask, align, scale, progress: As for `register`.
+        scale: The cell side or kernel width, if `space` is a name. Default: coarse, so that chains mix.
+        mask, align, progress: As for `register`.
     """
     statistics = require("arviz_stats.base", "mcmc").array_stats
     checks.one_of(sampler, _WARMUP, "sampler")
@@ -86,6 +89,8 @@ def sample_posterior(
     loss = choose_loss(loss, [pair.moving, pair.fixed], atlas=True)
     if isinstance(space, Space):
         _check_size(space, chains * draws)
+    elif scale is None and space not in MOTIONS:
+        scale = float(np.diff(pair.moving.bounds).max()) / _DETAILS[pair.moving.ndim - 1] or None
     # Metropolis finds the mode for itself, and takes only the pose and the space from here.
     options = {"noise_variance": noise_variance, "iterations": None if sampler == "hmc" else 1}
     found = register(pair.moving, pair.fixed, space, loss, pair.mask, align, scale=scale, **options)
@@ -165,7 +170,7 @@ def _laplace(density: Density, start: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 
 def _estimate_noise(density: Density, mode: np.ndarray, observations: int) -> np.ndarray:
-    """Set the noise variance to that of the residuals, less the freedom the warp used. Returns the new mode."""
+    """Set the noise variance from the residuals and the freedom left in them. Returns the mode."""
     default = density.noise_variance
     for _ in range(_NOISE_ROUNDS):
         mode, factor = _laplace(density, mode)
@@ -206,15 +211,16 @@ def _metropolis(
 ) -> Metropolis:
     dim = density.space.dim
     sampler = Metropolis(np.zeros((chains, dim)), density.coordinates(np.eye(dim)), rng, lookahead)
-    density.freeze_steps(rng.standard_normal((16, dim)))
     for share, temperature, modes in _ANNEALING:
+        density.freeze_steps(sampler.x, temperature)
         sampler.anneal(density.misfit, round(share * warmup), temperature, math.ceil(modes * dim))
-        density.freeze_steps(sampler.x)
         tick()
+    density.freeze_steps(sampler.x)
     return sampler
 
 
 def _diagnostics(statistics: Any, params: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    params = _without_repeats(params)
     chains, draws = params.shape[:2]
     # R-hat needs two chains, so a single one is compared with its own second half.
     halves = params if chains > 1 else params[0, : draws // 2 * 2].reshape(2, -1, *params.shape[2:])
@@ -223,6 +229,16 @@ def _diagnostics(statistics: Any, params: np.ndarray) -> tuple[np.ndarray, np.nd
     with np.errstate(divide="ignore", invalid="ignore"):
         rhat = statistics.rhat(halves, chain_axis=0, draw_axis=1)
         return np.where(np.isnan(rhat), np.inf, rhat), statistics.ess(params, chain_axis=0, draw_axis=1)
+
+
+def _without_repeats(params: np.ndarray) -> np.ndarray:
+    """Thinned while neighbours are still alike. The diagnostics barely change, and cost far less."""
+    while params.shape[1] >= 200:
+        half = params[:, ::2]
+        if (np.mean(np.diff(half, axis=1) ** 2, axis=(0, 1)) > 0.5 * half.var(axis=(0, 1))).any():
+            break
+        params = half
+    return params
 
 
 def _ticker(progress: Listener | None, total: int) -> Callable[[], None]:
