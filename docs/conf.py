@@ -30,8 +30,8 @@ autodoc_inherit_docstrings = False
 napoleon_use_ivar = True
 
 _PAPER_ORDER = """shooting moving_points three_shapes usps_study new_digits prior_samples integration_error
-    editing horseshoe monotone distributions hands kicks volume_preserving metropolis eigenwarps many_landmarks
-    optical_flow alignment_network"""
+    editing horseshoe monotone distributions hands kicks volume_preserving metropolis eigenwarps
+    many_landmarks optical_flow alignment_network"""
 
 
 def paper_order(file):

@@ -19,9 +19,8 @@ model = diffeo.learn_augmentation(images, labels, per_class=12, neighbours=5)
 
 figure, axes = plt.subplots(3, 10, figsize=(12, 4), layout="constrained")
 for digit, modes, column in zip(model.classes, model.modes, axes.T, strict=True):
-    print(
-        f"Digit {digit}: the first eigenwarp has {modes.variances[0] / modes.variances.sum():.0%} of the variance"
-    )
+    share = modes.variances[0] / modes.variances.sum()
+    print(f"Digit {digit}: the first eigenwarp has {share:.0%} of the variance")
     for ax, deviations in zip(column, (3, 0, -3), strict=True):
         plot.data(model.space.exp(modes.along(0, deviations)).apply(images[labels == digit][0]), ax=ax)
         ax.set_title(f"{deviations:+} σ" if deviations else "mean", fontsize=9)

@@ -13,9 +13,8 @@ from diffeo import plot
 
 for side in (1, 2, 4, 8, 16):
     space = diffeo.CPAB((side, side), boundary="free")
-    print(
-        f"{len(space.tessellation.simplices)} triangles, {len(space.tessellation.vertices)} vertices: d = {space.dim}"
-    )
+    mesh = space.tessellation
+    print(f"{len(mesh.simplices)} triangles, {len(mesh.vertices)} vertices: d = {space.dim}")
 
 choices = {
     "free": {"boundary": "free"},

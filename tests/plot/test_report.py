@@ -120,6 +120,7 @@ def test_a_pose_is_shown_and_the_jacobians_range_is_right(tmp_path):
     report = Report(tmp_path, result)
     assert "After the pose" in report.text
     assert "9 to 9" in report.text
+    assert re.search(r"Mean distance70.7 → (0|\S+e-)", report.text)
 
 
 def test_of_many_subjects_only_those_shown_are_read(atlas, pictures, tmp_path, rng):
@@ -137,6 +138,12 @@ def test_of_many_subjects_only_those_shown_are_read(atlas, pictures, tmp_path, r
     report = Report(tmp_path, many, paths)
     assert f"scan-{residuals.argmax()}" in report.text
     assert len(report.source) < 2e6
+
+
+def test_modes_too_violent_to_integrate_do_not_cost_the_report(atlas, tmp_path):
+    violent = atlas.replace(params=atlas.params)
+    vars(violent)["modes"] = atlas.modes.replace(variances=1e12 * atlas.modes.variances)
+    assert "+0.00 σ" in Report(tmp_path, violent).text
 
 
 def test_other_subjects_are_refused_and_the_earlier_report_stays(atlas, pictures, tmp_path):

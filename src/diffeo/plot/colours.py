@@ -19,7 +19,7 @@ def rgb(colour: str) -> np.ndarray:
 def ratio_colours(ratios: np.ndarray) -> tuple[np.ndarray, Key]:
     """Bytes of colour on a logarithmic scale: blue below 1, white at 1 and red above."""
     logarithms = np.log(np.maximum(ratios, 1e-6))
-    reach = max(float(np.quantile(abs(logarithms), 0.998)), 0.01)
+    reach = max(float(np.quantile(abs(logarithms), 0.998)), 0.05)
     stops, table = np.linspace(-reach, reach, len(_DIVERGING)), np.array([rgb(c) for c in _DIVERGING])
     colours = np.stack([np.interp(logarithms, stops, part) for part in table.T], axis=-1)
     labels = tuple(f"{math.exp(end):.3g}" for end in (-reach, 0, reach))

@@ -14,7 +14,7 @@ from diffeo.plot.axes import draw
 from diffeo.plot.choose import view_of, view_of_box, view_of_warp
 from diffeo.plot.colours import BLUE, GREY, ORANGE
 from diffeo.plot.graph import Graph
-from diffeo.plot.scene import Mark, Scene, holding
+from diffeo.plot.scene import Mark, Raster, Scene, holding
 from diffeo.plot.solid import Solid
 from diffeo.plot.view import View
 from diffeo.spaces.batches import checked_params, checked_points
@@ -114,7 +114,8 @@ def jacobian(warp: Warp, *, over: Any = None, ax: "Axes | None" = None) -> "Axes
     if isinstance(view, Solid) and over is not None:
         return draw(view.painted(over, warp), ax)
     scene = view.jacobian(warp)
-    return draw(scene if scene.labels else dataclasses.replace(scene, marks=scene.marks + under), ax)
+    outlines = [] if scene.labels else [mark for mark in under if not isinstance(mark, Raster)]
+    return draw(dataclasses.replace(scene, marks=scene.marks + outlines), ax)
 
 
 def _setting(subject: Space | Warp, over: Any) -> tuple[View, list[Mark]]:

@@ -75,7 +75,7 @@ class Sections(View):
             box = np.sort(axes @ (self.bounds - centre[:, None]), axis=1)
             shift = np.array([left - box[0, 0], -box[1].mean()])
             panes.append(Pane(centre - shift @ axes, axes, box + shift[:, None]))
-            left += np.ptp(box[0]) + 0.03 * self.size
+            left += np.ptp(box[0]) + 0.06 * self.size
         return panes
 
     def place(self, points: np.ndarray) -> np.ndarray:
@@ -98,13 +98,11 @@ class Sections(View):
             return self._outlines(self.small_shape(thing), warp, colour)
         return self.shape(thing, warp, colour)
 
-    def pair(
-        self, first: Data, warp: Warp | None, second: Data, second_warp: Warp | None = None
-    ) -> list[Mark]:
+    def pair(self, first: Data, warp: Warp | None, second: Data) -> list[Mark]:
         if isinstance(first, Image) and isinstance(second, Image):
-            colours = blend(self._colours(first, warp), self._colours(second, second_warp))
+            colours = blend(self._colours(first, warp), self._colours(second, None))
             return self._rasters(colours, self.resolution)
-        return super().pair(first, warp, second, second_warp)
+        return super().pair(first, warp, second)
 
     def grid(self, warp: Warp, lines: int = 16, colour: str = BLUE) -> list[Mark]:
         rulings = [pane.rulings(self.size / lines) for pane in self.panes]

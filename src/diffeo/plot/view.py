@@ -52,11 +52,9 @@ class View(ABC):
     def lattice(self, count: int) -> np.ndarray:
         """Regularly spaced points that the view shows, `count` along its longest side."""
 
-    def pair(
-        self, first: Data, warp: Warp | None, second: Data, second_warp: Warp | None = None
-    ) -> list[Mark]:
+    def pair(self, first: Data, warp: Warp | None, second: Data) -> list[Mark]:
         """The first in magenta and the second in green."""
-        under = self.data(second, second_warp, GREEN)
+        under = self.data(second, None, GREEN)
         # Wider lines and dots show from under those that match them.
         under = [m._replace(width=1.7 * m.width) if isinstance(m, Lines | Dots) else m for m in under]
         return under + self.data(first, warp, MAGENTA)
@@ -90,7 +88,11 @@ class View(ABC):
         return warp.apply(Shape(flat)).points.reshape(points.shape)
 
     def determinants(self, points: np.ndarray, warp: Warp) -> np.ndarray:
-        return np.linalg.det(to_host(warp.jacobian(points.astype(self.dtype))))
+        """By differences: a gradient's kernels would take longer to compile than a report to draw."""
+        ndim = points.shape[1]
+        probes = (points[:, None] + self.size / 1000 * np.eye(ndim + 1, ndim, -1)).astype(self.dtype)
+        before, after = (np.diff(p.astype(float), axis=1) for p in (probes, self.moved(probes, warp)))
+        return np.linalg.det(after) / np.linalg.det(before)
 
     def small_shape(self, shape: Shape) -> Shape:
         if shape not in self._reduced:

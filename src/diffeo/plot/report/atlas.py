@@ -11,7 +11,6 @@ from diffeo.data.coerce import Data, as_data
 from diffeo.data.shape import Shape
 from diffeo.errors import InputError
 from diffeo.plot.colours import BLUE, GREEN, GREY, INK, MAGENTA, ORANGE
-from diffeo.plot.films import frame, view_holding
 from diffeo.plot.graph import Graph
 from diffeo.plot.report import page
 from diffeo.plot.report.page import Card, Page, Panel, Section, card
@@ -39,10 +38,9 @@ def atlas_page(atlas: "Atlas", subjects: Any) -> Page:
     template = atlas.template
     examples = _examples(atlas, subjects, 60 if template.ndim == 1 else 3 if page.is_volume(template) else 8)
     views = page.views_of([template, *(e.data for e in examples if e.data is not None)])
-    low, high = page.jacobian_range(views[0], [example.warp for example in examples])
     facts = {"Subjects": f"{len(atlas.params):,}"} | page.space_facts(atlas.space)
     facts |= {"Pose": atlas.align, "Mean residual": f"{np.mean(atlas.residuals):.3g}"}
-    facts["Jacobian determinant, as shown"] = f"{low:.3g} to {high:.3g}"
+    facts["Jacobian determinant, as shown"] = page.jacobian_range(views[0], [e.warp for e in examples])
     if isinstance(views[0], Graph):
         sections = [_alignment(atlas, views, examples)]
     else:
@@ -54,7 +52,7 @@ def atlas_page(atlas: "Atlas", subjects: Any) -> Page:
         f"The template has {page.describe(template)}. {page.ending(atlas.converged)}",
         facts,
         [*sections, _fit(atlas)],
-        page.warnings(int(np.sum(atlas.ignored)), low, high),
+        page.warnings(int(np.sum(atlas.ignored))),
     )
 
 
@@ -146,17 +144,13 @@ def _alignment(atlas: "Atlas", views: list[View], examples: list[Example]) -> Se
 def _modes(atlas: "Atlas", view: View) -> Section:
     template, modes, space = atlas.template, atlas.modes, atlas.space.draft()
     shares = 100 * modes.variances / modes.variances.sum()
-    count = 3 if page.is_volume(template) else 9 if page.is_surface(template) else 17
-    deviations = np.linspace(-2, 2, count)
-    films = [[space.exp(modes.along(k, d)) for d in deviations] for k in range(min(len(shares), _MOST_MODES))]
-    if isinstance(template, Shape):
-        view = view_holding(template, [film[end] for film in films for end in (0, -1)], page.RESOLUTION)
-    cards = []
-    for k, film in enumerate(films):
-        panel = Panel(
-            "", [frame(view, template, w) for w in film], [f"{d:+.2f} σ" for d in deviations], count - 1
-        )
-        cards.append(Card([panel], f"Mode {k + 1}", f"{shares[k]:.0f}% of the variance"))
+    deviations = np.linspace(-2, 2, page.frame_count(template))
+    shown = range(min(len(shares), _MOST_MODES))
+    warps = [{f"{d:+.2f} σ": space.exp(modes.along(k, d)) for d in deviations} for k in shown]
+    cards = [
+        Card([panel], f"Mode {k + 1}", f"{shares[k]:.0f}% of the variance")
+        for k, panel in enumerate(page.films(view, template, warps, "+2.00 σ"))
+    ]
     explained = curves(np.arange(len(shares) + 1), np.append(0, shares.cumsum()))[:, :51]
     cards.append(
         card(
@@ -190,7 +184,7 @@ def _fit(atlas: "Atlas") -> Section:
     rows = [
         (atlas.names[k], f"{residual:.4g}", f"{size:.4g}") for k, residual, size in zip(*columns, strict=True)
     ]
-    note = f"A residual is the {type(atlas.loss).__name__} loss between a subject and its reconstruction. "
+    note = f"A residual is the {page.loss_name(atlas.loss)} loss between a subject and its reconstruction. "
     note += "The table starts with the worst fit" + (
         f", and stops at {len(rows)}." if len(rows) < len(worst) else "."
     )

@@ -10,17 +10,21 @@ from diffeo.data.coerce import Data
 from diffeo.data.grid import Grid
 from diffeo.data.image import Image
 from diffeo.data.shape import Shape
+from diffeo.errors import LimitError
+from diffeo.losses import Loss, WeightedSum
 from diffeo.plot.choose import view_of
 from diffeo.plot.colours import BLUE, GREY, INK, is_colour
+from diffeo.plot.films import frame, view_holding
 from diffeo.plot.graph import Graph
 from diffeo.plot.scene import Lines, Scene, chart, curves, spread
 from diffeo.plot.solid import Solid
 from diffeo.plot.view import View
 from diffeo.spaces.space import Space
-from diffeo.spaces.warp import Warp
+from diffeo.spaces.warp import Exponential, Warp
 
 RESOLUTION = 320
 _MOST_CHANNELS = 6
+_MOST_STEPS = 400
 _PROBES = 16_000
 
 
@@ -75,11 +79,8 @@ def ending(converged: bool) -> str:
     return "The optimiser converged." if converged else "The optimiser used all its iterations."
 
 
-def warnings(ignored: int, least_determinant: float, most_determinant: float) -> list[str]:
-    found = [f"{ignored:,} missing values or landmarks were left out of the loss."] if ignored else []
-    if least_determinant <= 0 < most_determinant:
-        found.append("The Jacobian determinant changes sign. Lower the space's tolerance.")
-    return found
+def warnings(ignored: int) -> list[str]:
+    return [f"{ignored:,} missing values or landmarks were left out of the loss."] if ignored else []
 
 
 def columns_for(thing: Data, usual: int) -> int:
@@ -109,6 +110,11 @@ def describe(thing: Data) -> str:
     return f"{size} {('samples', 'pixels', 'voxels')[thing.ndim - 1]}{channels}"
 
 
+def loss_name(loss: Loss) -> str:
+    parts = [part for part, _ in loss.terms] if isinstance(loss, WeightedSum) else [loss]
+    return " + ".join(type(part).__name__ for part in parts)
+
+
 def space_facts(space: Space) -> dict[str, str]:
     facts = {"Space": type(space).__name__, "Finest scale": f"{space.scale:.3g}"}
     if space.geometry is not None:
@@ -116,14 +122,14 @@ def space_facts(space: Space) -> dict[str, str]:
     return facts | {"Parameters": f"{space.dim:,}"}
 
 
-def jacobian_range(view: View, warps: Sequence[Warp]) -> tuple[float, float]:
+def jacobian_range(view: View, warps: Sequence[Warp]) -> str:
     """The extreme determinants on a lattice over the view's box."""
     ndim = len(view.bounds)
     count = min(view.resolution, round((_PROBES / len(warps)) ** (1 / ndim)))
     inset = view.bounds + np.ptp(view.bounds, axis=1, keepdims=True) / (2 * count) * [1, -1]
     points = Grid.spanning(inset, [count] * ndim).points()
     determinants = np.concatenate([view.determinants(points, warp) for warp in warps])
-    return float(determinants.min()), float(determinants.max())
+    return f"{determinants.min():.3g} to {determinants.max():.3g}"
 
 
 def grid_scene(view: View, thing: Data, warp: Warp, lines: int = 16) -> Scene:
@@ -141,6 +147,35 @@ def jacobian_scene(view: View, thing: Data, warp: Warp) -> Scene:
         if isinstance(view, Solid) and isinstance(thing, Shape)
         else view.jacobian(warp)
     )
+
+
+def frame_count(thing: Data) -> int:
+    return 5 if is_volume(thing) else 9 if is_surface(thing) else 17
+
+
+def films(view: View, thing: Data, labelled: Sequence[dict[str, Exponential]], rest: str) -> list[Panel]:
+    """Films in one view, which rest at the frame labelled `rest`.
+
+    They go beyond the data, so they leave out the frames whose warps are too violent to integrate quickly.
+    """
+    tame = [{label: warp for label, warp in film.items() if _is_tame(warp)} for film in labelled]
+    if isinstance(thing, Shape):
+        ends = [list(film.values())[end] for film in tame if film for end in (0, -1)]
+        view = view_holding(thing, ends, RESOLUTION)
+    panels = []
+    for film in tame:
+        scenes, labels = [frame(view, thing, warp) for warp in film.values()], list(film)
+        panels.append(
+            Panel("", scenes or [view.scene([])], labels, labels.index(rest) if rest in film else 0)
+        )
+    return panels
+
+
+def _is_tame(warp: Exponential) -> bool:
+    try:
+        return warp.space.steps(warp.params[None], warp.time)[0] <= _MOST_STEPS
+    except LimitError:
+        return False
 
 
 def convergence_card(history: np.ndarray) -> Card:
