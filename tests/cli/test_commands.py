@@ -152,7 +152,7 @@ def test_the_demo_never_takes_a_folder_that_exists(run, monkeypatch):
 
     def shortened(digits, **options):
         assert np.shape(digits) == (200, 28, 28)
-        return build(digits[:10], sparsity=0, iterations=10, **options)
+        return build(digits, sparsity=0, iterations=8, **options)
 
     monkeypatch.setattr(diffeo, "build_atlas", shortened)
     Path("demo").mkdir()

@@ -6,9 +6,11 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 import diffeo
+from diffeo.cli.options import Cluster
 from diffeo.cli.output import ResultFolder
 
 
@@ -127,3 +129,11 @@ def test_workers_give_the_same_atlas_quietly(atlas_folder, atlas_command, tmp_pa
     finished = subprocess.run(command, capture_output=True, text=True, check=True)
     assert contents(tmp_path) == contents(atlas_folder)
     assert len(finished.stderr.splitlines()) < 10, finished.stderr
+
+
+def test_a_local_cluster_admits_only_its_own_client():
+    with Cluster(workers=1).client() as client:
+        assert client.scheduler.address.startswith("tls://127.0.0.1:")
+        assert client.security.require_encryption and client.submit(abs, -2).result() == 2
+        connections = psutil.Process().net_connections()
+        assert {c.laddr.ip for c in connections if c.status == psutil.CONN_LISTEN} == {"127.0.0.1"}

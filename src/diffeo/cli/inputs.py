@@ -5,6 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from diffeo import files, io
 from diffeo.cli.options import Reading
 from diffeo.data.coerce import Data, grid_of
@@ -47,8 +49,13 @@ def names_of(found: Sequence[Path | Data]) -> list[str]:
 
 def placed(data: Data, path: Path, grid: Grid | None) -> Data:
     """A NumPy file has no geometry, so like a bare array it takes that of an image of its shape."""
-    is_bare = isinstance(data, Image) and formats.suffix_of(path) in (".npy", ".npz")
-    return data.replace(grid=grid) if is_bare and grid and grid.shape == data.grid.shape else data
+    if isinstance(data, Image) and grid and grid.shape == data.grid.shape and _is_bare(path):
+        return data.replace(grid=grid)
+    return data
+
+
+def _is_bare(path: Path) -> bool:
+    return formats.suffix_of(path) in (".npy", ".npz")
 
 
 def pair(moving: Path, fixed: Path, reading: Reading) -> tuple[Data, Data]:
@@ -60,7 +67,7 @@ def mask(path: Path | None) -> Any:
     """One mask, or a folder's in order."""
     if path is None:
         return None
-    found = [io.read_data(f).array if formats.suffix_of(f) == ".npy" else f for f in subject_files([path])]
+    found = [np.asarray(io.read_data(f)) if _is_bare(f) else f for f in subject_files([path])]
     return found[0] if len(found) == 1 else found
 
 

@@ -113,15 +113,23 @@ def _local_cluster(workers: Any) -> Any:
     from diffeo.data import checks
     from diffeo.kernels.threads import thread_count
 
-    return require("distributed", "dask").LocalCluster(
-        n_workers=checks.count(workers, "--workers"),
-        threads_per_worker=1,
-        env={"DIFFEO_NUM_THREADS": str(max(1, thread_count() // workers))},
-        host="127.0.0.1",
-        dashboard_address="127.0.0.1:0",
-        scheduler_kwargs={"dashboard": False},
-        silence_logs=logging.CRITICAL,
-    )
+    distributed = require("distributed", "dask")
+    require("cryptography", "dask")
+    # A scheduler runs any code it is sent. Keys made for this run keep the machine's other users out,
+    # and its status pages, which no key guards, are turned off.
+    with require("dask", "dask").config.set(
+        {f"distributed.{part}.http.routes": [] for part in ("scheduler", "worker")}
+    ):
+        return distributed.LocalCluster(
+            n_workers=checks.count(workers, "--workers"),
+            threads_per_worker=1,
+            env={"DIFFEO_NUM_THREADS": str(max(1, thread_count() // workers))},
+            host="127.0.0.1",
+            security=True,
+            dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+            silence_logs=logging.CRITICAL,
+        )
 
 
 def _joined(address: str) -> Any:

@@ -170,5 +170,5 @@ def momenta(result: Path, /, *, output: options.Folder, overwrite: options.Overw
 
 def _without_pose(result: Any) -> Any:
     """A found warp is `pose @ exponential`, or the exponential alone."""
-    parts = getattr(result, "parts", ())
+    parts = list(getattr(result, "parts", ()))
     return parts[1] if len(parts) == 2 and parts[0].kind == "pose" else result

@@ -56,7 +56,8 @@ def write(path: Path, items: Sequence[Image], vectors: bool = False) -> None:
 
 def intent(path: Path, file: Any = None) -> int:
     """What the header says the values mean."""
-    return int((file or nibabel.load(path)).header.get("intent_code", 0))
+    file = file or nibabel.load(path)
+    return int(file.header.get("intent_code", 0))
 
 
 def _affine(path: Path, header: Any) -> np.ndarray:

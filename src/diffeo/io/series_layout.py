@@ -95,7 +95,7 @@ def in_columns(table: Table) -> bool:
 
 
 def _is_lone_series(table: Table) -> bool:
-    return table.is_number.any(axis=0).sum() == 1
+    return int(table.is_number.any(axis=0).sum()) == 1
 
 
 def _has_time_heading(table: Table) -> bool:
@@ -122,11 +122,11 @@ def _has_names(table: Table) -> bool:
     top, side = table[0, 1:], table[1:, 0]
     if len(top) == 0 or len(side) == 0:
         return False
-    counts_samples = side.is_text.all() and times(side) is not None
+    counts_samples = bool(side.is_text.all()) and times(side) is not None
     under_subject = bare_word(table.cells[0, 0]) in SUBJECT_WORDS - {"sample"}
     if under_subject and times(side) is not None:
         return counts_samples or (is_increasing(times(side)) and not _counts_rows(side.numbers))
-    return counts_samples or (top.is_text.all() and times(top[1:] if len(top) > 2 else top) is None)
+    return counts_samples or (bool(top.is_text.all()) and times(top[1:] if len(top) > 2 else top) is None)
 
 
 def _has_clock(table: Table) -> bool:
@@ -152,7 +152,7 @@ def _is_smooth(table: Table) -> bool:
         values = values - np.nanmean(values, axis=axis, keepdims=True)
     # A few subjects that are sorted also change slowly.
     few = values.shape[1] <= min(30, len(values) / 3)
-    return roughness(values) < 0.25 and (few or roughness(values.T) > 0.5)
+    return roughness(values) < 0.25 and bool(few or roughness(values.T) > 0.5)
 
 
 def _is_ragged(table: Table) -> bool:

@@ -79,7 +79,7 @@ def _long_form(table: Table) -> list[Image]:
 def _split_names(table: Table) -> tuple[list[str], Table]:
     """Each column's heading, and the rows of samples. Rows that describe the subjects are taken out."""
     rest = table[:, 1:] if table.cells.shape[1] > 1 else table
-    describing = rest.is_text.any(axis=1) & ~rest.is_number.any(axis=1)
+    describing: Any = rest.is_text.any(axis=1) & ~rest.is_number.any(axis=1)
     describing |= [bare_word(cell) in _DESCRIBING_WORDS if cell else False for cell in table.cells[:, 0]]
     corner_heads = not table.is_number[0, 0] and len(table) > 2 and times(table[1:, 0]) is not None
     if corner_heads and (table.is_text[0, 0] or is_increasing(times(table[1:, 0]))):

@@ -60,7 +60,7 @@ class Table:
     def transposed(self) -> "Table":
         return Table(self.cells.T, self.numbers.T, self.lines.T)
 
-    @property
+    @cached_property
     def is_number(self) -> np.ndarray:
         return ~np.isnan(self.numbers)
 
@@ -152,7 +152,7 @@ def _trimmed(table: Table) -> Table:
         is_words = not any(_VALUE.search(cell) for cell in table.cells[row])
         return min(filled[row], width), row if is_words else -row
 
-    header = max(np.flatnonzero(keep[:first]), key=merit, default=None)
+    header = max(np.flatnonzero(keep[:first]).tolist(), key=merit, default=None)
     if header is not None and (filled[header] > width / 2 or (filled[header] > 1 and width <= 4)):
         first = header
         keep[first + 1 :] &= (table.cells[first + 1 :] != table.cells[header]).any(axis=1)

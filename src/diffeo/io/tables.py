@@ -54,7 +54,7 @@ def read_columns(path: str | os.PathLike[str], names: Sequence[str | None], **op
             )
         columns = [spare.pop(0) if k is None else k for k in chosen]
         if table.has_header:
-            _log.info("Using the columns: %s", listed(table.cells[0, columns]))
+            _log.info("Using the columns: %s", listed([table.cells[0, k] for k in columns]))
         return body[:, columns].values().T
 
 

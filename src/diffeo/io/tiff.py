@@ -89,4 +89,4 @@ def _depth(file: Any) -> float:
 
 
 def _stack(shape: Sequence[int], depth: float) -> Grid:
-    return Grid(shape, [[0, 0, 1, 0], [0, 1, 0, 0], [depth, 0, 0, 0], [0, 0, 0, 1]], frame="picture")
+    return Grid(shape, np.diag([depth, 1, 1, 1])[[2, 1, 0, 3]], frame="picture")
