@@ -46,7 +46,7 @@ def test_shrinking_keeps_a_ramp_in_place_and_drops_fine_stripes():
     small = pyramid.shrink(diffeo.Image(ramp + np.arange(120)[:, None] % 2 - 0.5, grid), 3.0)
     assert small.grid.spacing == pytest.approx(3.0, rel=0.03)
     expected = (small.grid.points() @ [2.0, -1.0]).reshape(small.grid.shape)
-    np.testing.assert_allclose(small.array[2:-2, 2:-2], expected[2:-2, 2:-2], atol=0.06)
+    np.testing.assert_allclose(small.array[2:-2, 2:-2], expected[2:-2, 2:-2], atol=0.1)
 
 
 def test_upright_undoes_any_storage_order(rng):

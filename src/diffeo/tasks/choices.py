@@ -30,11 +30,12 @@ class _Family(NamedTuple):
     samples: float  # The least default scale, in samples.
     details: tuple[int, int, int]  # The most details across an image by default, in 1, 2 and 3 dimensions.
     shape_details: tuple[int, int, int]
+    effort: float  # The share of the usual evaluations that the finest level of a large volume gets.
 
 
 _FAMILIES = {
-    "cpab": _Family("diffeo.spaces.cpab", "CPAB", 2.0, (32, 64, 48), (32, 24, 12)),
-    "lddmm": _Family("diffeo.spaces.lddmm", "LDDMM", 3.0, (16, 40, 32), (16, 12, 8)),
+    "cpab": _Family("diffeo.spaces.cpab", "CPAB", 2.0, (32, 64, 48), (32, 24, 12), 1.0),
+    "lddmm": _Family("diffeo.spaces.lddmm", "LDDMM", 3.0, (16, 40, 32), (16, 12, 8), 0.7),
 }
 FAMILIES = ("auto", *_FAMILIES)
 
@@ -63,6 +64,11 @@ def choose_align(align: Any, data: Sequence[Data], atlas: bool = False) -> str:
 
 def choose_loss(loss: Any, data: Sequence[Data], atlas: bool = False) -> Loss:
     """The loss that `loss` stands for, with its open settings taken from `data`."""
+    return open_loss(loss, data, atlas).scaled_to(data)
+
+
+def open_loss(loss: Any, data: Sequence[Data], atlas: bool = False) -> Loss:
+    """`choose_loss` with the settings left open, for data that are not yet in one frame."""
     if isinstance(loss, str) and checks.one_of(loss, ("auto", *losses.NAMES), "loss") == "auto":
         images = [item for item in data if isinstance(item, Image)]
         shapes = [item for item in data if isinstance(item, Shape)]
@@ -72,7 +78,7 @@ def choose_loss(loss: Any, data: Sequence[Data], atlas: bool = False) -> Loss:
         loss = terms if len(terms) > 1 else next(iter(terms))
     chosen = losses.as_loss(loss, data)
     _check_kinds(chosen, data)
-    return chosen.scaled_to(data)
+    return chosen
 
 
 def choose_scale(scale: Any, family: type[Space], data: Sequence[Data]) -> float:
@@ -87,6 +93,10 @@ def choose_scale(scale: Any, family: type[Space], data: Sequence[Data]) -> float
     else:
         scales = [np.diff(shape.bounds).max() / defaults.shape_details[shape.ndim - 1] for shape in examples]
     return float(np.median(scales) or np.ptp([item.bounds for item in data], axis=(0, 2)).max() or 1.0)
+
+
+def choose_effort(family: type[Space]) -> float:
+    return _FAMILIES[family.__name__.lower()].effort
 
 
 def sample_spacing(image: Image) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 
 from diffeo.data.grid import Grid
 from diffeo.data.image import Image
-from diffeo.data.pyramid import background, border_values, filled
+from diffeo.data.pyramid import background, border_values, filled, shrink
 from diffeo.kernels.devices import Array, kernel_ready, namespace, to_host
 from diffeo.losses import Loss
 from diffeo.spaces.affine import Affine
@@ -61,7 +61,10 @@ def image_pose(pair: Pair, motion: str, loss: Loss) -> np.ndarray:
         return Term(matching(level.moving, [level.fixed], loss, weights, dtype, xp, stride=math.inf), factor)
 
     term = term_for(small, small.mask and small.mask.channels())
-    likely, far_fetched = _starts(small, source, motion, max(pair.fixed.grid.shape) > SMALL_SIDE)
+    whole = (
+        small if pair.mask is None else Pair(small.moving, shrink(pair.fixed, small.fixed.grid.spacing.max()))
+    )
+    likely, far_fetched = _starts(whole, source, motion, max(pair.fixed.grid.shape) > SMALL_SIDE)
     if len(far_fetched):
         space = _FromStarts(bounds, motion, far_fetched)
         values = term.match(space, xp.zeros((len(far_fetched), space.dim), dtype), gradient=False).values

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,18 +23,12 @@ from diffeo.tasks.pairs import Pair
 from diffeo.tasks.region import corners
 from diffeo.tasks.schedule import Level
 
-TUNE = {
-    "stride": 2,
-    "least": 5000,
-    "gain": 2.0,
-    "power": 0,
-    "first": 0.2,
-    "memory": 5,
-    "steps": None,
-    "rigid": 5.0,
-    "its": None,
-    "prior": None,
-}
+# When an image is balanced against the warp: the weight of ∫|∇v|², and that of strained cells beside it.
+_ROUGHNESS = 0.45
+_RIGIDITY = 5.0
+_LEAST_TO_THIN = 5000  # Samples. Smaller grids are flowed whole.
+_MEMORY = 5
+_BASELINE = 0.3
 
 
 class Term(NamedTuple):
@@ -64,23 +59,14 @@ def level_term(
         return Term(matching(pair.moving, [pair.fixed], wide, None, dtype, xp), factor / slack)
     small = shrunk(pair, level.spacing, level.spacing)
     weights = sample_weights(small, space.exp(params[0]), dtype)
-    stride = (
-        float(np.clip(space.scale / sample_spacing(small.fixed), 1, TUNE["stride"]))
-        if small.fixed.grid.size > TUNE["least"]
-        else 1
-    )
-    rigidity = 0.0
+    grid, rigidity = small.fixed.grid, 0.0
+    detail = space.scale / sample_spacing(small.fixed)
+    stride = max(1.0, min(detail, 2.0), detail / 3) if grid.size > _LEAST_TO_THIN else 1.0
     if balance:
-        rigidity = TUNE["rigid"] * stride**space.ndim / (factor * TUNE["gain"])
-        factor *= (
-            TUNE["gain"]
-            * level.blur ** TUNE["power"]
-            * _stiffness(space, dtype)
-            * math.prod(small.fixed.grid.spacing)
-        )
-    return Term(
-        matching(small.moving, [small.fixed], loss, weights, dtype, xp, stride, rigidity), float(factor)
-    )
+        factor /= _ROUGHNESS
+        rigidity = _RIGIDITY * stride**grid.ndim / factor
+        factor *= _stiffness(space, dtype) * float(math.prod(grid.spacing))
+    return Term(matching(small.moving, [small.fixed], loss, weights, dtype, xp, stride, rigidity), factor)
 
 
 def _stiffness(space: Space, dtype: Any) -> float:
@@ -98,8 +84,13 @@ def _stiffness(space: Space, dtype: Any) -> float:
 
 
 def shrunk(pair: Pair, moving_spacing: float, fixed_spacing: float) -> Pair:
-    mask = pair.mask and shrink(pair.mask, fixed_spacing)
-    return Pair(shrink(pair.moving, moving_spacing), shrink(pair.fixed, fixed_spacing), mask)
+    """What the mask leaves out becomes missing, so that blurring cannot spread it."""
+    fixed, mask = pair.fixed, pair.mask
+    if mask is not None:
+        values = fixed.channels(np.result_type(fixed.array.dtype, np.float32))
+        fixed = fixed.with_channels(namespace(values).where(mask.channels() > 0, values, np.nan))
+        mask = shrink(mask, fixed_spacing)
+    return Pair(shrink(pair.moving, moving_spacing), shrink(fixed, fixed_spacing), mask)
 
 
 def sample_weights(pair: Pair, warp: Warp | None, dtype: Any) -> Array | None:
@@ -140,11 +131,13 @@ def descend(
     tolerance: float,
     first_step: float,
     move_points: bool = False,
-    callback: Callable[..., None] | None = None,
+    steps: np.ndarray | None = None,
+    callback: Callable[[int, np.ndarray], None] | None = None,
 ) -> tuple[Space, Array, Minimum]:
     """Minimise the terms plus the prior's energy, for each row of `params`.
 
     With `move_points` there is one row, and the space's geometry is optimised with it.
+    `steps` freezes the flows' step counts.
     """
     xp, rows, dim = namespace(params), len(params), space.dim
     smooth = space.preconditioner()
@@ -158,30 +151,41 @@ def descend(
         shifts = to_host(x[0, dim:]).reshape(np.shape(space.geometry))
         return space.with_geometry(space.geometry + shifts), x[:, :dim].reshape(params.shape)
 
+    baselines: list[np.ndarray] = []
+
     def objective(x: Array) -> tuple[Array, Array]:
         try:
-            return _value_and_gradient(*unpacked(x), terms, move_points)
+            values, gradient = _value_and_gradient(*unpacked(x), terms, move_points, steps)
         except LimitError:
+            if not baselines:
+                raise
             return np.full(rows, math.inf), xp.zeros_like(x)
+        if not baselines:
+            # Gains are judged against the first value too, or a perfect match would never seem to converge.
+            baselines.append(_BASELINE * to_host(values))
+        return to_host(values) + baselines[0], gradient
 
     def precondition(gradient: Array) -> Array:
-        smoothed = smooth(kernel_ready(gradient[:, :dim], params.dtype, xp).reshape(params.shape)).reshape(
-            rows, dim
-        )
+        own = kernel_ready(gradient[:, :dim], params.dtype, xp).reshape(params.shape)
+        smoothed = smooth(own).reshape(rows, dim)
         return xp.concatenate([smoothed, gradient[:, dim:]], axis=1) if move_points else smoothed
 
-    options = {
-        "iterations": iterations,
-        "tolerance": tolerance,
-        "first_step": first_step,
-        "memory": TUNE["memory"],
-    }
-    minimum = minimize(objective, start, precondition=precondition, callback=callback, **options)
-    return *unpacked(minimum.x), minimum
+    found = minimize(
+        objective,
+        start,
+        iterations=iterations,
+        tolerance=tolerance,
+        precondition=precondition,
+        first_step=first_step,
+        memory=_MEMORY,
+        callback=callback and (lambda done, state: callback(done, state.values - baselines[0])),
+    )
+    values, history = found.values - baselines[0], found.history - baselines[0]
+    return *unpacked(found.x), replace(found, values=values, history=history)
 
 
 def _value_and_gradient(
-    space: Space, params: Array, terms: Sequence[Term], geometry: bool
+    space: Space, params: Array, terms: Sequence[Term], geometry: bool, steps: np.ndarray | None
 ) -> tuple[Array, Array]:
     xp, rows, draft = namespace(params), len(params), space.draft()
     pull = space.precision(params)
@@ -189,7 +193,7 @@ def _value_and_gradient(
     d_params = 2 * pull
     d_geometry = space.energy_geometry_gradient(params) if geometry else None
     for match, factor in terms:
-        found = match(draft, params, geometry=geometry, steps=TUNE["steps"] and np.full(rows, TUNE["steps"]))
+        found = match(draft, params, geometry=geometry, steps=steps)
         values += factor * found.values
         d_params += factor * found.d_params
         if geometry:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from diffeo.data.coerce import Data, as_data, grid_of
+from diffeo.data.colours import with_colours
 from diffeo.data.image import Image
 from diffeo.data.interpolation import resample
 from diffeo.data.pyramid import upright
@@ -36,7 +37,14 @@ class Pair:
         """On the device of `xp`, in a form that does not depend on how the data were stored."""
         if isinstance(self.moving, Shape):
             return replace(self, fixed=_in_order_of(self.fixed, self.moving))
-        images = self.moving, self.fixed, self.mask
+        images = [self.moving, self.fixed, self.mask]
+        counts = {image.n_channels for image in images[:2]}
+        if (
+            len(counts) > 1
+            and max(counts) <= 4
+            and all(image.grid.frame == "picture" for image in images[:2])
+        ):
+            images[:2] = (with_colours(image, 3 if min(counts) > 2 else 1) for image in images[:2])
         return Pair(*(image and upright(_on_device(image, xp)) for image in images))
 
     @property
@@ -62,6 +70,10 @@ def checked_pairs(moving: Any, fixed: Any, mask: Any = None) -> list[Pair]:
     if not any(isinstance(pair.fixed, Image) for pair in pairs):
         raise InputError("mask selects samples of an image. Mark the points to leave out with NaN instead.")
     return [replace(p, mask=mask_on(p.fixed, mask)) if isinstance(p.fixed, Image) else p for p in pairs]
+
+
+def items_of(pairs: list[Pair]) -> list[Data]:
+    return [item for pair in pairs for item in (pair.moving, pair.fixed)]
 
 
 def mask_on(fixed: Image, mask: Any) -> Image:

@@ -39,13 +39,11 @@ def trimmed(pair: Pair) -> Pair:
     box = _widened(
         _box_of(fixed.grid.to_index(_positions(moving, ink)), index_box(foreground(fixed)).T), 0.01
     )
+    if pair.mask is not None:
+        box = _shared(_widened(index_box(pair.mask.channels()[0] > 0), 0.01), box)
     fixed = cropped(fixed, box)
-    own, seen = (
-        _widened(index_box(ink), 0.01),
-        _widened(_box_of(moving.grid.to_index(corners(fixed.grid))), 0.2),
-    )
-    shared = np.stack([np.maximum(own, seen)[:, 0], np.minimum(own, seen)[:, 1]], axis=1)
-    moving = cropped(moving, shared if (np.diff(shared) > 0).all() else own)
+    seen = _widened(_box_of(moving.grid.to_index(corners(fixed.grid))), 0.2)
+    moving = cropped(moving, _shared(_widened(index_box(ink), 0.01), seen))
     return Pair(moving, fixed, pair.mask and cropped(pair.mask, box))
 
 
@@ -82,3 +80,9 @@ def _box_of(*indices: np.ndarray) -> np.ndarray:
 
 def _widened(box: np.ndarray, share: float) -> np.ndarray:
     return box + (2 + share * np.diff(box)).astype(int) * [-1, 1]
+
+
+def _shared(box: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """The part of `box` within `other`, or all of it if they hardly meet."""
+    part = np.stack([np.maximum(box, other)[:, 0], np.minimum(box, other)[:, 1]], axis=1)
+    return part if (np.diff(part) > 4).all() else box

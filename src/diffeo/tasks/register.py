@@ -1,6 +1,5 @@
 """The warp that carries one signal, image or shape onto another."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,22 +11,21 @@ from diffeo.data.image import Image
 from diffeo.data.shape import Shape
 from diffeo.data.storable import Storable
 from diffeo.errors import InputError
-from diffeo.kernels.devices import device_namespace, to_host
+from diffeo.kernels.devices import device_namespace, namespace, to_host
 from diffeo.kernels.threads import serial_blas
 from diffeo.losses import Loss
-from diffeo.progress import Listener, Progress
+from diffeo.progress import Listener
 from diffeo.spaces.affine import MOTIONS, Affine, Pose
 from diffeo.spaces.space import Space
 from diffeo.spaces.warp import Warp
 from diffeo.tasks import choices
-from diffeo.tasks.levels import TUNE, descend, level_term, loss_for
-from diffeo.tasks.pairs import Pair, checked_pairs
+from diffeo.tasks.coarse_to_fine import CoarseToFine, Fit
+from diffeo.tasks.levels import loss_for
+from diffeo.tasks.matching import matching
+from diffeo.tasks.pairs import Pair, checked_pairs, items_of
 from diffeo.tasks.pose import pose_of
-from diffeo.tasks.region import overlap, trimmed
-from diffeo.tasks.schedule import Ladder
+from diffeo.tasks.region import overlap
 from diffeo.tasks.spans import are_stretched, known_span, matching_ends
-
-_TOLERANCE = 1e-3
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,7 +37,7 @@ class Registration(Storable, kind="registration"):
         warped: The moving data under `warp`. An image lies on the fixed image's grid.
         pose: The rigid or affine part, a warp with a homogeneous `.matrix`.
         space: The finest space, in the moving frame, with its control points where they moved to.
-        converged: Whether the last level stopped gaining before it ran out of iterations.
+        converged: Whether the last five evaluations gained under 2% of the objective.
         history: The objective after each evaluation. It jumps where a finer level begins.
         moving, fixed: The data. These and `warped` are tuples if the data had several parts.
         loss, align: What "auto" stood for.
@@ -91,7 +89,8 @@ def register(
         loss: A name from `diffeo.losses.NAMES`, a `Loss`, or a dict from those to their weights.
         mask: The part of the fixed image that counts.
         align: The pose: "none", "rigid", "similarity" or "affine". "auto" is affine for images, similarity
-            for shapes, and none for a given `Space` and for signals, whose ends it matches.
+            for shapes, and none for a given `Space` and for signals, whose ends it matches
+            if that fits better.
         move_points: Optimise the positions of the control points too.
         scale: The finest kernel width or cell side, in world units. Default: from the data.
         noise_variance: The data term is loss / (2 · noise_variance), so more gives a smoother warp.
@@ -102,63 +101,43 @@ def register(
     xp = device_namespace(device)
     given = checked_pairs(moving, fixed, mask)
     pairs = [pair.ready(xp) for pair in given]
-    chosen_loss = choices.choose_loss(loss, [item for pair in pairs for item in (pair.moving, pair.fixed)])
-    variance = None if noise_variance is None else checks.positive(noise_variance, "noise_variance")
-    most = None if iterations is None else checks.count(iterations, "iterations")
-    family = _family(space, scale, move_points, pairs)
-
-    motion, pose = _pose(pairs, chosen_loss, space, align)
-    posed = [trimmed(pair.posed(pose)) for pair in pairs]
-    ladder = Ladder(posed, family, scale)
-    current = ladder.first_space
-    if TUNE["prior"]:
-        current = current.replace(**TUNE["prior"])
-    _check_space(current, posed, move_points)
-    params = xp.zeros((1, *current.shape), np.result_type(*(_precision(pair) for pair in posed)))
-    history, balance = [], ladder.is_chosen and variance is None
-    for number, level in enumerate(ladder.levels, start=1):
-        if level.refine:
-            current, params = ladder.refined(current, params)
-        budget = most or (TUNE["its"][number - 1] if TUNE["its"] else level.iterations)
-        current, params, minimum = descend(
-            current,
-            params,
-            [level_term(pair, chosen_loss, level, current, params, variance, balance) for pair in posed],
-            iterations=budget,
-            tolerance=_TOLERANCE,
-            first_step=TUNE["first"] * min(current.scale, level.spacing * 2 or current.scale),
-            move_points=move_points and not any(later.refine for later in ladder.levels[number:]),
-            callback=progress and _reporter(progress, f"Level {number} of {len(ladder.levels)}", budget),
-        )
-        history.append(minimum.history[:, 0])
-
+    chosen_loss = choices.open_loss(loss, items_of(pairs))
+    method = CoarseToFine(
+        family=_family(space, move_points, scale, pairs),
+        loss=chosen_loss,
+        scale=None if scale is None else checks.positive(scale, "scale"),
+        move_points=move_points,
+        variance=None if noise_variance is None else checks.positive(noise_variance, "noise_variance"),
+        iterations=None if iterations is None else checks.count(iterations, "iterations"),
+        progress=progress,
+        xp=xp,
+    )
+    tried = [(*start, method.fit(pairs, start[1])) for start in _poses(pairs, chosen_loss, space, align)]
+    motion, pose, fit = tried[0]
+    if len(tried) > 1:
+        likelier, other = (_residual(pairs[0], *rest) for _, *rest in tried)
+        motion, pose, fit = tried[other < likelier / 2]
+    on_device = _whole_warp(pose, fit.space.exp(fit.params[0]), given)
     return Registration(
-        warp=_whole_warp(pose, current.exp(to_host(params[0])), given),
-        warped=_one_or_all(
-            [_warped(_whole_warp(pose, current.exp(params[0]), given), pair) for pair in given]
-        ),
+        warp=_whole_warp(pose, fit.space.exp(to_host(fit.params[0])), given),
+        warped=_one_or_all([_warped(on_device, pair) for pair in given]),
         pose=Pose(pose, *_grids(given)),
-        space=current,
-        params=to_host(params[0]),
-        converged=bool(minimum.converged[0]),
-        history=np.concatenate(history),
+        space=fit.space,
+        params=to_host(fit.params[0]),
+        converged=fit.converged,
+        history=fit.history,
         moving=_one_or_all([pair.moving for pair in given]),
         fixed=_one_or_all([pair.fixed for pair in given]),
-        loss=chosen_loss,
+        loss=fit.loss,
         align=motion,
         ignored=sum(pair.missing for pair in pairs),
     )
 
 
-def _family(space: Any, scale: Any, move_points: bool, pairs: list[Pair]) -> Space | type[Space]:
+def _family(space: Any, move_points: bool, scale: Any, pairs: list[Pair]) -> Space | type[Space]:
     """The one space to use, or the class from which to build one for each level."""
-    data = [pair.moving for pair in pairs]
-    if (
-        not isinstance(space, Space)
-        and checks.one_of(space, (*choices.FAMILIES, *MOTIONS), "space") not in MOTIONS
-    ):
-        if scale is not None:
-            checks.positive(scale, "scale")
+    data, names = [pair.moving for pair in pairs], (*choices.FAMILIES, *MOTIONS)
+    if not isinstance(space, Space) and checks.one_of(space, names, "space") not in MOTIONS:
         return choices.choose_family("lddmm" if move_points and space == "auto" else space, data)
     if scale is not None:
         raise InputError(
@@ -171,45 +150,37 @@ def _family(space: Any, scale: Any, move_points: bool, pairs: list[Pair]) -> Spa
     return space
 
 
-def _pose(pairs: list[Pair], loss: Loss, space: Any, align: Any) -> tuple[str, np.ndarray]:
-    """The kind of pose and its matrix. Landmarks decide it where there are enough of them."""
+def _poses(pairs: list[Pair], loss: Loss, space: Any, align: Any) -> list[tuple[str, np.ndarray]]:
+    """The kind of pose and its matrix. Signals of unequal spans have two to try, the likelier first."""
     first = next((pair for pair in pairs if isinstance(pair.moving, Image)), pairs[0])
     motion = choices.choose_align(align, [pair.moving for pair in pairs])
     if align == "auto" and (isinstance(space, Space) or space in MOTIONS):
         motion = "none" if isinstance(space, Space) else space
-    elif align == "auto" and motion == "none" and are_stretched([first.moving, first.fixed]):
-        return "ends", matching_ends(known_span(first.moving), known_span(first.fixed))
-    guides = [p for p in pairs if isinstance(p.moving, Shape) and p.moving.present.sum() > p.moving.ndim]
-    guide = guides[0] if guides else first
-    return motion, pose_of(guide, motion, loss_for(loss, guide))
+    elif align == "auto" and motion == "none":
+        own, onto = known_span(first.moving), known_span(first.fixed)
+        clock, ends = ("none", np.eye(2)), ("ends", matching_ends(own, onto))
+        if np.array_equal(own, onto):
+            return [clock]
+        if not overlap(first.moving, first.fixed):
+            return [ends]
+        return [ends, clock] if are_stretched([first.moving, first.fixed]) else [clock, ends]
+    # Landmarks decide the pose where there are enough of them.
+    guides = (p for p in pairs if isinstance(p.moving, Shape) and p.moving.present.sum() > p.moving.ndim)
+    guide = next(guides, first)
+    return [(motion, pose_of(guide, motion, loss_for(loss, guide).scaled_to(items_of([guide]))))]
 
 
-def _check_space(space: Space, pairs: list[Pair], move_points: bool) -> None:
-    if move_points and space.geometry is None:
-        raise InputError(f"move_points needs control points, and {type(space).__name__} has none. Use LDDMM.")
-    for pair in pairs:
-        image = isinstance(pair.fixed, Image)
-        if not overlap(space, pair.moving) or (
-            image
-            and np.diff(space.bounds).max() <= pair.fixed.grid.spacing.min()
-            and pair.fixed.grid.size > 8
-        ):
-            raise InputError(
-                f"space works within {space.bounds.round(3).tolist()}, but moving spans "
-                f"{pair.moving.bounds.round(3).tolist()}. Build it with .covering(moving, ...)."
-            )
-
-
-def _precision(pair: Pair) -> np.dtype:
-    """float32, unless the data lie too far from the origin for it."""
-    if isinstance(pair.moving, Image):
-        return np.result_type(pair.moving.grid.precision, pair.fixed.grid.precision)
-    bounds = pair.moving.bounds
-    return np.dtype(np.float32 if np.abs(bounds).max() < 100 * np.diff(bounds).max() else np.float64)
-
-
-def _reporter(progress: Listener, stage: str, total: int) -> Callable[..., None]:
-    return lambda done, state: progress(Progress(stage, done, total, float(state.values[0])))
+def _residual(pair: Pair, pose: np.ndarray, fit: Fit) -> float:
+    posed, weights = pair.posed(pose), pair.mask and pair.mask.channels()
+    match = matching(
+        posed.moving,
+        [posed.fixed],
+        loss_for(fit.loss, pair),
+        weights,
+        fit.params.dtype,
+        namespace(fit.params),
+    )
+    return float(match(fit.space, fit.params, gradient=False).values[0])
 
 
 def _warped(warp: Warp, pair: Pair) -> Any:

@@ -9,13 +9,13 @@ from diffeo.data.image import Image
 from diffeo.errors import InputError
 from diffeo.kernels.devices import Array, kernel_ready, namespace
 from diffeo.spaces.space import Space
-from diffeo.tasks.choices import choose_scale, sample_spacing
+from diffeo.tasks.choices import choose_effort, choose_scale, sample_spacing
 from diffeo.tasks.pairs import Pair
 from diffeo.tasks.region import extent
 
 # In 1, 2 and 3 dimensions:
 _FEWEST_DETAILS = (3, 4, 8)  # across the object, in the coarsest space;
-_FEWEST_SAMPLES = (12, 12, 18)  # across the object, in the coarsest image;
+_FEWEST_SAMPLES = (8, 12, 18)  # across the object, in the coarsest image;
 _MOST_SAMPLES = (4096, 768, 128)  # across the object, in the finest image, unless the space asks for more.
 
 _FINEST_SHARE = 0.3  # Of the distance between samples.
@@ -23,6 +23,7 @@ _FINEST_SHARE = 0.3  # Of the distance between samples.
 # Evaluations at each level, by the number of samples. Small data can afford to converge.
 _SAMPLES, _ITERATIONS = (1e3, 1e4, 4e4), (100, 40, 16)
 _SHAPE_ITERATIONS = 150
+_LARGE_VOLUME = 200_000
 
 
 class Level(NamedTuple):
@@ -30,6 +31,7 @@ class Level(NamedTuple):
     spacing: float  # Of the images.
     blur: float  # The factor by which the losses of shapes are widened.
     iterations: int
+    hurried: bool = False  # Whether the flows are so costly that they take few steps.
 
 
 class Ladder:
@@ -38,7 +40,7 @@ class Ladder:
     def __init__(self, pairs: list[Pair], family: Space | type[Space], scale: float | None) -> None:
         self.is_chosen = not isinstance(family, Space)
         if isinstance(family, Space):
-            self.first_space, self.levels = family, _levels(pairs, family.scale, refinable=False)
+            self.first_space, self.levels = family, _levels(pairs, family.scale, False, 1.0)
             return
         examples = [pair.fixed if isinstance(pair.fixed, Image) else pair.moving for pair in pairs]
         finest = choose_scale(scale, family, examples)
@@ -48,7 +50,7 @@ class Ladder:
                     f"scale is {finest:g}, much finer than the samples, which are "
                     f"{image.grid.spacing.min():g} apart. Give it in world units."
                 )
-        self.levels = _levels(pairs, finest, refinable=True)
+        self.levels = _levels(pairs, finest, True, choose_effort(family))
         self._covered = [item for pair in pairs for item in extent(pair)]
         self.first_space = family.for_data(self._covered, finest * 2 ** sum(k.refine for k in self.levels))
 
@@ -65,7 +67,7 @@ class Ladder:
         return finer, kernel_ready(row, params.dtype, xp)[None]
 
 
-def _levels(pairs: list[Pair], scale: float, refinable: bool) -> list[Level]:
+def _levels(pairs: list[Pair], scale: float, refinable: bool, effort: float) -> list[Level]:
     """Levels that end in a space of `scale`, halving the spacing of the images and the size of details."""
     images = [pair.fixed for pair in pairs if isinstance(pair.fixed, Image)]
     data = (images or [pair.moving for pair in pairs])[0]
@@ -81,11 +83,13 @@ def _levels(pairs: list[Pair], scale: float, refinable: bool) -> list[Level]:
     # A space finer than two samples takes its last levels on the same images.
     extra = min(refinements, _halvings(2 * finest, scale))
     shrinkings = _halvings(size / _FEWEST_SAMPLES[axis], finest)
-    iterations = np.interp(np.log((size / finest) ** data.ndim), np.log(_SAMPLES), _ITERATIONS)
-    levels = []
+    samples = (size / finest) ** data.ndim
+    iterations = np.interp(np.log(samples), np.log(_SAMPLES), _ITERATIONS)
+    levels, large = [], data.ndim == 3 and samples > _LARGE_VOLUME
     for k in range(max(refinements, shrinkings + extra), -1, -1):
         spacing = finest * 2 ** min(max(k - extra, 0), shrinkings)
-        levels.append(Level(k < refinements, spacing, 2.0**k, int(iterations)))
+        count = round(iterations * (effort if large and k == 0 else 1))
+        levels.append(Level(k < refinements, spacing, 2.0**k, count, large and k < refinements))
     return levels
 
 

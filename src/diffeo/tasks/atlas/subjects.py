@@ -11,6 +11,7 @@ import numpy as np
 
 from diffeo import io
 from diffeo.data.coerce import Data, as_data
+from diffeo.data.colours import with_colours
 from diffeo.data.grid import Grid
 from diffeo.data.image import Image
 from diffeo.data.interpolation import resample
@@ -18,7 +19,7 @@ from diffeo.data.shape import Shape
 from diffeo.errors import DiffeoError, InputError
 from diffeo.io.folders import holds_many
 from diffeo.kernels.devices import to_host
-from diffeo.tasks.atlas.intensity import intensity_range, rescaled, with_colours
+from diffeo.tasks.atlas.intensity import intensity_range, rescaled
 from diffeo.tasks.journal import describe
 from diffeo.tasks.spans import known_span
 from diffeo.tasks.workers import Workers
