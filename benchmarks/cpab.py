@@ -38,8 +38,10 @@ def against(peer, space, batch, forward_side, gradient_side):
     peer_forward, peer_gradient, theirs = run_peer(
         f"cpab_peer.{peer}_flow", cells=space.cells, forward_points=many, gradient_points=few, **field
     )
-    forward, ours = best_time(lambda: space.exp(params)(many), 10)
-    gradient, _ = best_time(lambda: with_gradient(space, params, few), 10)
+    # Like the peers, keep no results while timing: fresh memory for each would be a large part of the cost.
+    forward, _ = best_time(lambda: len(space.exp(params)(many)), 10)
+    gradient, _ = best_time(lambda: len(with_gradient(space, params, few)), 10)
+    ours = space.exp(params)(many)
     exact = space.replace(tolerance=1e-10).exp(params.astype(float))(many)
     error, peer_error = (np.linalg.norm(moved - exact, axis=-1) for moved in (ours, theirs))
     case = f"{space.ndim}D against {peer}"

@@ -32,11 +32,11 @@ def test_closed_form_is_stable_as_the_slope_vanishes(slope):
     np.testing.assert_allclose(warp(x), expected, rtol=1e-14)
 
 
-def test_a_path_that_leaves_and_comes_back_within_a_short_time():
+def test_a_path_that_only_dips_into_a_cell():
     space = diffeo.CPAB((2, 2), [(-2, 2)] * 2, "free", tolerance=1e-10)
     x, y = space.tessellation.vertices.T
     warp = space.exp(np.stack([np.ones_like(x), 10 * np.maximum(y, 0) - x], axis=1).ravel())
-    # Above y = 0 the path is x/10 + 1/100 + c·exp(10x). It enters at x = -√0.0023, and is still there at 0.05.
+    # Above y = 0 the path is x/10 + 1/100 + c·exp(10x), from x = -√0.0023 on.
     entry = -np.sqrt(0.0023)
     height = 0.015 - (entry / 10 + 0.01) * np.exp(10 * (0.05 - entry))
     np.testing.assert_allclose(warp.at(0.1)([[-0.05, -1e-4]]), [[0.05, height]], atol=1e-11)

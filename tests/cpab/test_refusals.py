@@ -75,3 +75,10 @@ def test_unchecked_nan_stays_in_its_own_point(space, scatter, rough, rng):
     moved = space.flow(params, points).moved
     assert not np.isfinite(moved[0, 0]).any()
     assert np.array_equal(moved[0, 1:], expected[0, 1:])
+
+
+@pytest.mark.parametrize("size", [1e12, 1e200, np.inf, np.nan])
+def test_a_wild_trial_with_frozen_steps_ends(size, rng):
+    space = diffeo.CPAB((4, 4))
+    params, points = size * rng.normal(size=(1, space.dim)), rng.uniform(size=(1, 20, 2))
+    assert not (np.abs(space.flow(params, points, steps=np.ones(1, int)).moved - 0.5) > 0.5).any()

@@ -32,7 +32,7 @@ def travel_time(distance: Any, v: Any, exit_v: Any) -> Any:
     alike = exponent == zero
     top = where(alike, series, exponent * like(v, math.log(2)) + s * series)
     time = distance * top / where(alike, exit_v + v, exit_v - v)
-    return where((ratio > zero) & (time >= zero) & (time < never) & (abs(v) > zero), time, never)
+    return where(min(ratio, abs(v)) > zero, where(time >= zero, min(time, never), never), never)
 
 
 @portable
@@ -58,13 +58,13 @@ def _field(x: Any, piece: Four) -> Four:
 
 
 @portable
-def departure(x: Any, piece: Four) -> tuple[Any, Any]:
-    """The velocity at `x`, and the time until the path leaves the piece."""
+def departure(x: Any, piece: Four) -> tuple[Any, Any, Any]:
+    """The distance to the end that the path heads for, the velocity at `x`, and that at the end."""
     low, high, low_v, high_v = piece
     x = where(high > low, clip(x, low, high), x)  # Rounding may have chosen the piece next door.
     v = _field(x, piece)[0]
     onward = v > like(v, 0)
-    return v, travel_time(where(onward, high, low) - x, v, where(onward, high_v, low_v))
+    return where(onward, high, low) - x, v, where(onward, high_v, low_v)
 
 
 @portable

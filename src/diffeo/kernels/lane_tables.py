@@ -44,7 +44,12 @@ def _addresses(context: Any, builder: Any, signature: Any, args: Any) -> list[An
     data = context.make_array(kind)(context, builder, args[0]).data
     starts = builder.mul(builder.fptosi(args[1], _INTS), _INTS([width] * LANES))
     row = ir.VectorType(context.get_value_type(kind.dtype), width).as_pointer()
-    lanes = (builder.extract_element(starts, _INTS.element(lane)) for lane in range(LANES))
+    # Reading lanes back from memory is cheaper than extracting them. The empty statement makes LLVM do so.
+    memory = cgutils.alloca_once(builder, _INTS)
+    builder.store(starts, memory)
+    builder.asm(ir.FunctionType(ir.VoidType(), [memory.type]), "", "r,~{memory}", [memory], side_effect=True)
+    first = builder.bitcast(memory, _INTS.element.as_pointer())
+    lanes = (builder.load(builder.gep(first, [_INTS.element(lane)])) for lane in range(LANES))
     return [builder.bitcast(builder.gep(data, [builder.zext(k, cgutils.intp_t)]), row) for k in lanes]
 
 

@@ -54,7 +54,7 @@ def to_cells(x: Vector, frame: Array) -> Vector:
 @portable
 def _in_world(shift: Any, x: Any, frame: Array, axis: int) -> Any:
     moved = x + shift * frame[SIDES + axis]
-    kept = min(max(moved, min(x, frame[LOW + axis])), max(x, frame[HIGH + axis]))
+    kept = min(max(x, frame[HIGH + axis]), max(min(x, frame[LOW + axis]), moved))
     return where(frame[CLOSED] > 0, kept, moved)
 
 

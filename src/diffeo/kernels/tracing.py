@@ -40,6 +40,7 @@ from diffeo.kernels.vectors import Vector, like, scale, subtract
 
 _STRIDES = 2  # In a cell, before looking again. The first gets near the face, and the second past it.
 _BLOCK = 1024
+_SHORTEST = 1e-5
 
 
 @portable
@@ -68,6 +69,8 @@ def _segment(
     while strides < _STRIDES and anywhere(elapsed < motion[2]):
         shift, elapsed = stride((u, weights, slopes), motion, (shift, elapsed), counts, margin, outside, ndim)
         strides += 1
+    # Frozen step counts skip the limit on steps, so a wild trial field gives up here rather than run on.
+    elapsed = where(min(motion[2] - like(left, _SHORTEST) * left, elapsed) > zero, elapsed, left)
     x, y = _shifted(u[0], shift[0], counts[0], closed), _shifted(u[1], shift[1], counts[1], closed)
     return (x, y, _shifted(u[2], shift[2], counts[2], closed)), elapsed, simplex, motion
 

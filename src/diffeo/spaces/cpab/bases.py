@@ -52,6 +52,12 @@ class Selection(Basis):
         return Constant(np.flatnonzero(self._free))
 
     @cached_property
+    def _run(self) -> slice | None:
+        """The indices as a slice, which is quicker, if they have no gaps."""
+        first, last = self._indices.array[[0, -1]].tolist()
+        return slice(first, last + 1) if last - first < self.dim else None
+
+    @cached_property
     def matrix(self) -> Any:
         from scipy import sparse
 
@@ -61,7 +67,7 @@ class Selection(Basis):
         if self.dim == self._size:
             return params
         values = namespace(params).zeros((len(params), self._size), params.dtype)
-        values[:, self._indices.like(params)] = params
+        values[:, self._run or self._indices.like(params)] = params
         return values
 
     def expand_adjoint(self, values: Array) -> Array:

@@ -8,7 +8,8 @@ import numpy as np
 
 from diffeo import limits
 from diffeo.data import checks
-from diffeo.data.coerce import Data
+from diffeo.data.coerce import Data, as_data
+from diffeo.data.grid import Grid
 from diffeo.data.shape import Shape
 from diffeo.errors import InputError
 from diffeo.spaces.cpab.boxes import Boxes
@@ -69,7 +70,15 @@ def cell_counts(cells: Any, ndim: int) -> tuple[int, ...]:
     return tuple(checks.count(n, "Each of cells") for n in (cells if several else [cells] * ndim))
 
 
-def box_around(data: Sequence[Data]) -> np.ndarray:
+def items_of(data: Any) -> list[Data | Grid]:
+    """One image, shape, grid or bare array, or a list of those, as a list."""
+    several = isinstance(data, tuple | list) and all(hasattr(item, "ndim") and item.ndim for item in data)
+    return [
+        item if isinstance(item, Grid) else as_data(item, "data") for item in (data if several else [data])
+    ]
+
+
+def box_around(data: Sequence[Data | Grid]) -> np.ndarray:
     """The bounds of all images, with room around shapes, and some depth where the data are flat."""
     if len({item.ndim for item in data}) != 1:
         raise InputError("data must be one or more images or shapes of the same dimension.")

@@ -9,10 +9,9 @@ from numpy.typing import ArrayLike
 
 from diffeo import limits
 from diffeo.data import checks
-from diffeo.data.coerce import Data, as_data
+from diffeo.data.coerce import Data
 from diffeo.data.grid import Grid
 from diffeo.data.image import Image
-from diffeo.data.shape import Shape
 from diffeo.errors import InputError
 from diffeo.kernels.devices import Array, kernel_ready, namespace, to_host
 from diffeo.kernels.vertex_fields import blend_vertices, spread_to_vertices
@@ -20,7 +19,7 @@ from diffeo.spaces.batches import batch_size, checked_params, checked_points
 from diffeo.spaces.cpab.bases import Basis, Selection, orthonormal
 from diffeo.spaces.cpab.fitting import conditional_mean, least_squares
 from diffeo.spaces.cpab.lattice import Lattice
-from diffeo.spaces.cpab.layout import box_around, cell_counts, tessellate
+from diffeo.spaces.cpab.layout import box_around, cell_counts, items_of, tessellate
 from diffeo.spaces.cpab.matern import MaternField
 from diffeo.spaces.cpab.priors import AffinePrior, Prior, RestrictedPrior
 from diffeo.spaces.cpab.tessellation import Scheme, halved
@@ -83,12 +82,8 @@ class CPAB(Space, kind="cpab"):
         )
         self.integrator = checks.one_of(integrator, ("trace", "midpoint"), "integrator")
         self.tessellation = mesh = tessellate(cells, bounds, knots, tessellation, self.volume_preserving)
-        self.ndim, self.cells, self.bounds, self._uneven = (
-            mesh.ndim,
-            mesh.cells,
-            mesh.bounds,
-            knots is not None,
-        )
+        self.ndim, self.cells, self.bounds = mesh.ndim, mesh.cells, mesh.bounds
+        self._uneven = knots is not None
         self.scale = float(np.exp(np.log(mesh.sides).mean()))
         self._scheme = Scheme(self.tolerance, boundary != "free", integrator == "midpoint")
         self._basis = self._make_basis()
@@ -96,11 +91,10 @@ class CPAB(Space, kind="cpab"):
 
     def _make_basis(self) -> Basis:
         mesh = self.tessellation
-        basis = (
-            volume_preserving_basis(mesh, self.boundary)
-            if self.volume_preserving
-            else Selection(mesh.free(self.boundary))
-        )
+        if self.volume_preserving:
+            basis: Basis = volume_preserving_basis(mesh, self.boundary)
+        else:
+            basis = Selection(mesh.free(self.boundary))
         if basis.dim == 0:
             raise InputError(
                 f"No field on {mesh.cells} cells ({mesh.name}) has a {self.boundary} boundary"
@@ -111,11 +105,8 @@ class CPAB(Space, kind="cpab"):
 
     @classmethod
     def covering(cls, data: Any, cells: int | Sequence[int] = 8, **options: Any) -> Self:
-        """The space over an image, a shape or a list of those, with `cells` boxes along each axis."""
-        several = isinstance(data, tuple | list) and all(
-            isinstance(item, Image | Shape | np.ndarray) for item in data
-        )
-        bounds = box_around([as_data(item, "data") for item in (data if several else [data])])
+        """The space over an image, shape or `Grid`, or a list of them, with `cells` boxes along each axis."""
+        bounds = box_around(items_of(data))
         return cls(cell_counts(cells, len(bounds)), bounds, **options)
 
     @classmethod
