@@ -16,7 +16,7 @@ _ACCEPTANCE = 0.75
 _MOST_LEAPS = 100
 _PROBE_ROWS = 32
 _FIRST_PROBE = 0.01
-_WARMUP_SHARES = (0.1, 0.15, 0.25, 0.35, 0.15)  # The metric is learned after each window but the last.
+_WARMUP_SHARES = (0.25, 0.5, 0.25)  # The metric is learned after each window but the last.
 
 
 def laplace_factor(energy: Objective, mode: np.ndarray, guess: np.ndarray | None = None) -> np.ndarray:
@@ -44,6 +44,8 @@ class Hamiltonian:
         self._step, self._duration = start.shape[1] ** -0.25, math.pi / 2
 
     def warm_up(self, iterations: int, tick: Callable[[], None] = lambda: None) -> None:
+        """Tune. The energy may have been changed a little since the last call."""
+        self._values, self._gradient = self._energy(self.x)
         for index, share in enumerate(_WARMUP_SHARES):
             positions, gradients, steps = [], [], []
             for iteration in range(math.ceil(share * iterations)):
@@ -68,6 +70,7 @@ class Hamiltonian:
             tick()
         return states, accepted / (draws * thin)
 
+    @np.errstate(over="ignore", invalid="ignore")  # A path that diverges is rejected.
     def _transition(self) -> float:
         """One path of random length for each chain. Returns the mean probability of acceptance."""
         rng, factor = self._rng, self._factor
@@ -82,8 +85,7 @@ class Hamiltonian:
             x = x + (steps * momentum) @ factor
             values, gradient = self._energy(x)
         momentum -= steps / 2 * (gradient @ factor.T)
-        with np.errstate(invalid="ignore"):
-            gain = before - values - 0.5 * np.vecdot(momentum, momentum)
+        gain = before - values - 0.5 * np.vecdot(momentum, momentum)
         probability = np.exp(np.minimum(np.where(np.isnan(gain), -np.inf, gain), 0))
         accepted = rng.random(len(x)) < probability
         self.x = np.where(accepted[:, None], x, self.x)

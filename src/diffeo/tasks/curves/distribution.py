@@ -120,6 +120,7 @@ class _Evidence(NamedTuple):
     binned: Callable[[Base], tuple[np.ndarray, np.ndarray]]
     bounds: tuple[float, float]
     ignored: int = 0
+    scatter: float = 0.05  # Differences of the CDF below this may be chance.
 
 
 @serial_blas()
@@ -244,7 +245,7 @@ def _from_cdf(cdf: Any, bounds: tuple[float, float], edges: np.ndarray) -> _Evid
     def binned(base: Base) -> tuple[np.ndarray, np.ndarray]:
         return edges, np.diff(evaluate(base.ppf(edges).clip(*ends))).clip(0) * _EXACT / (last - first)
 
-    return _Evidence((quantiles[0], quantiles[-1]), quantiles, binned, bounds)
+    return _Evidence((quantiles[0], quantiles[-1]), quantiles, binned, bounds, scatter=0.0)
 
 
 def _within(bounds: tuple[float, float], low: float, high: float, name: str) -> tuple[float, float]:
@@ -263,7 +264,9 @@ def _nearest_base(known: _Evidence) -> Base:
         unit = float(deviation / _STANDARDS[family].mean_deviation)
         return Base(family, axis.replace(offset=float(positions.mean()), unit=unit), known.bounds)
 
-    bend = interval.evenest_axis(*known.extent, quantiles, lambda axis: along(axis).cdf(quantiles), 0.05)
+    bend = interval.evenest_axis(
+        *known.extent, quantiles, lambda axis: along(axis).cdf(quantiles), known.scatter
+    )
     bases, normal = [along(bend)], along(bend, "normal")
     if bend.knee > np.ptp(extent) and np.abs(normal.axis(extent)).max() < _FARTHEST_NORMAL:
         bases.append(normal)

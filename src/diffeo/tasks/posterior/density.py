@@ -13,6 +13,7 @@ from diffeo.tasks.matching import Matching
 _FLATTEST = 1e-7  # Directions in which the prior is flatter than this share of its steepest are not resolved.
 _SPARE_STEPS = 1.25
 _MISFIT_ERROR = 0.3
+_DRAFTS = 5
 _WILD = 1e6  # A squared length past which only a diverging path goes.
 _PROBES_PER_DETAIL = 2
 
@@ -40,7 +41,7 @@ class Density:
         rough, fine = (math.ceil(_SPARE_STEPS * space.steps(params).max()) for space in (draft, self.space))
         self._flowing, self._steps = self.space, np.full(1, fine)
         exact = self.misfit(x)
-        for steps in () if draft is self.space else (rough, 2 * rough, 4 * rough):
+        for steps in () if draft is self.space else rough * 2 ** np.arange(_DRAFTS):
             self._flowing, self._steps = draft, np.full(1, steps)
             if np.abs(self.misfit(x) - exact).max() < _MISFIT_ERROR * temperature:
                 return

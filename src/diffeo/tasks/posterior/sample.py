@@ -36,6 +36,7 @@ _ANNEALING = ((0.15, 64.0, 1 / 8), (0.15, 16.0, 1 / 4), (0.15, 4.0, 1 / 2), (0.1
 _POINTS_PER_CALL = 2500  # Below this many, a call costs mostly overhead, and Metropolis looks ahead.
 _MOST_LOOKAHEAD = 6
 _NOISE_ROUNDS = 12
+_MOST_HALVINGS = 8
 _DETAILS = (12, 4, 3)  # Across the data, for a space given by name, in 1, 2 and 3 dimensions.
 
 
@@ -194,10 +195,16 @@ def _hamiltonian(
     tick: Callable[[], None],
 ) -> Hamiltonian:
     mode, factor = _laplace(density, start)
-    nearby = mode + rng.standard_normal((max(chains, 16), len(mode))) @ factor
-    density.freeze_steps(nearby)
-    sampler = Hamiltonian(density.energy, nearby[:chains], factor, rng)
-    sampler.warm_up(warmup, tick)
+    offsets = rng.standard_normal((max(chains, 16), len(mode))) @ factor
+    # Where the posterior is a curved ridge, draws from the Gaussian miss it, and chains would start stuck.
+    ceiling = density.energy(mode[None])[0] + len(mode) + 5
+    for _ in range(_MOST_HALVINGS):
+        offsets[~(density.energy(mode + offsets)[0] < ceiling)] /= 2
+    density.freeze_steps(mode + offsets)
+    sampler = Hamiltonian(density.energy, mode + offsets[:chains], factor, rng)
+    sampler.warm_up(warmup // 2, tick)
+    density.freeze_steps(np.concatenate([sampler.x, mode + offsets]))
+    sampler.warm_up(warmup - warmup // 2, tick)
     return sampler
 
 
