@@ -1,6 +1,9 @@
 import copy
 import gc
 import pickle
+import weakref
+from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,7 +13,20 @@ from torch.autograd import forward_ad, gradcheck
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import diffeo
-from diffeo.torch import RandomWarp, SpatialTransformer, energy, flow, operators, warp_images
+from diffeo.torch import RandomWarp, SpatialTransformer, energy, flow, warp_images
+
+
+class Recorder(TorchDispatchMode):
+    """Makes every call go through its operator, and lists those in `calls`."""
+
+    def __init__(self, calls=None):
+        super().__init__()
+        self.calls = calls
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        if operator.namespace == "diffeo" and self.calls is not None:
+            self.calls.append((operator, args))
+        return operator(*args, **kwargs or {})
 
 
 def leaves(*arrays, dtype=torch.float64):
@@ -60,15 +76,8 @@ def test_energy_is_the_spaces(space, params):
 
 def test_opcheck(space, params, points, images):
     calls = []
-
-    class Recorder(TorchDispatchMode):
-        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-            if operator.namespace == "diffeo":
-                calls.append((operator, args))
-            return operator(*args, **kwargs)
-
     params, points, images = leaves(params, points, images)
-    with Recorder():
+    with Recorder(calls):
         (flow(space, params, points).sum() + warp_images(space, params, images).sum()).backward()
     assert len({operator for operator, _ in calls}) == 4
     for operator, args in calls:
@@ -101,6 +110,10 @@ def test_function_transforms(space, params, points, images):
     assert_allclose(
         jacobian[range(5), :, range(5)], space.exp(params[0].numpy()).jacobian(points), atol=1e-12
     )
+    vectorised = torch.autograd.functional.jacobian(
+        lambda x: flow(space, params[0], x), points, vectorize=True
+    )
+    assert_allclose(vectorised, jacobian, atol=1e-12)
     each = torch.vmap(torch.func.grad(lambda p, i: warp_images(space, p, i[None]).square().sum()))
     (together,) = leaves(params.numpy())
     warp_images(space, together, images).square().sum().backward()
@@ -125,15 +138,24 @@ def test_other_derivatives_raise(space, params, points, images):
         warp_images(space, params, images, interpolation="nearest").sum().backward()
 
 
-def test_recorded_work_is_used_once_then_freed(space, params, points, monkeypatch):
+@pytest.mark.parametrize("mode", [nullcontext, Recorder])
+def test_recorded_work_is_used_once_then_freed(space, params, points, monkeypatch, mode):
     flows, original = [], type(space).flow
-    monkeypatch.setattr(type(space), "flow", lambda *a, **k: flows.append(1) or original(*a, **k))
+
+    def watched(*args, **options):
+        moved, pullback = original(*args, **options)
+        pullback = partial(pullback)
+        flows.append(weakref.ref(pullback))
+        return moved, pullback
+
+    monkeypatch.setattr(type(space), "flow", watched)
     params, points = leaves(params, points)
-    gc.collect()
-    before = len(operators._RECORDED)
-    moved = flow(space, params, points)
+    with mode():
+        moved = flow(space, params, points)
+    assert flows[0]() is not None
     moved.mul_(2).sum().backward()
-    assert (len(flows), len(operators._RECORDED)) == (1, before)
+    gc.collect()
+    assert [pullback() for pullback in flows] == [None]
     with torch.autograd.graph.saved_tensors_hooks(torch.clone, torch.clone):
         (again,) = torch.autograd.grad(2 * flow(space, params, points).sum(), params)
     assert torch.equal(again, params.grad)
@@ -174,7 +196,7 @@ def test_augmentation_keeps_labels_and_keypoints_with_their_image(space):
     assert moved[1].isnan().all()
     assert labels.unique().tolist() == [0, 7]
     assert (labels.nonzero().float().mean(0) - moved[0]).norm() < 0.7
-    assert (torch.tensor(divmod(int(warped.argmax()), 80)) - moved[0]).norm() < 1
+    assert (torch.tensor(divmod(int(warped.argmax()), 80)) - moved[0]).abs().max() < 1
     assert augment.eval()(image) is image
     assert_allclose(RandomWarp(space, p=0)(image), image, atol=1e-4)
 

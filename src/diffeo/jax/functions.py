@@ -49,7 +49,7 @@ def energy(space: Space, params: Any) -> jax.Array:
     params = _finite(params, "params")
     layers.check_params(space, params.shape)
     params = params.astype(jnp.promote_types(params.dtype, jnp.float32))
-    return run(layers.PriorForm(space), params, params)
+    return run(layers.Energy(space), params, jax.lax.stop_gradient(params))
 
 
 def _real(value: Any, name: str) -> jax.Array:

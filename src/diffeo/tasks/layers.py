@@ -105,14 +105,21 @@ class ImageWarp(Layer):
         if self.interpolation in PICKING:
             return resample(data, grid, origins, self.interpolation, self.outside), None
         coefficients = sampler.coefficients(kernel_ready(data, dtype, xp))
-        values, fill = sampler.sample(coefficients, origins), fill_value(grid, self.outside)
+        values, to_forces = (
+            sampler.linearize(coefficients, origins)
+            if record
+            else (sampler.sample(coefficients, origins), None)
+        )
+        fill = fill_value(grid, self.outside)
         beyond = None if fill is None else is_outside(grid, origins)[:, None]
 
         def backward(cotangent: Array, for_params: bool, for_data: bool) -> tuple[Array, Array]:
             seed = kernel_ready(cotangent if beyond is None else xp.where(beyond, 0, cotangent), dtype, xp)
             d_params = d_data = None
             if for_params:
-                forces = sampler.points_gradient(coefficients, origins, seed)
+                forces = (
+                    to_forces(seed) if to_forces else sampler.points_gradient(coefficients, origins, seed)
+                )
                 shared = len(forces) > len(origins)
                 d_params = pullback(forces.sum(axis=0, keepdims=True) if shared else forces).params
             if for_data:
@@ -132,18 +139,17 @@ class ImageWarp(Layer):
 
 
 @dataclass(frozen=True)
-class PriorForm(Layer):
-    """pᵀQq, which is the prior's energy when the data q are the parameters p."""
+class Energy(Layer):
+    """The prior's pᵀQp. It has no data: pass the parameters again, without their gradient."""
 
     def result_shape(self, params: Shape, data: Shape) -> tuple[int, ...]:
         return batch_shape(self.space, params, data)
 
     def _on_rows(self, params: Array, data: Array, record: bool) -> tuple[Array, Backward]:
-        pulled = self.space.precision(data)
+        pulled = self.space.precision(params)
 
         def backward(cotangent: Array, for_params: bool, for_data: bool) -> tuple[Array, Array]:
-            weights = cotangent.reshape(-1, *[1] * len(self.space.shape))
-            return weights * pulled, weights * self.space.precision(params)
+            return 2 * cotangent.reshape(-1, *[1] * len(self.space.shape)) * pulled, None
 
         return (params * pulled).reshape(-1, self.space.dim).sum(axis=1, dtype=np.float64), backward
 

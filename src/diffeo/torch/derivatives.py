@@ -4,7 +4,6 @@ A bare custom operator gives zeros in forward mode and is refused by `torch.func
 `autograd.Function` it raises in forward mode, and works under `torch.func`.
 """
 
-import inspect
 from functools import partial
 from typing import Any
 
@@ -12,12 +11,52 @@ import torch
 from torch import Tensor
 
 from diffeo.errors import DerivativeError
-from diffeo.torch.operators import BACKWARD, FORWARD, LIBRARY
+from diffeo.torch import operators
+from diffeo.torch.operators import BACKWARD, FORWARD, LIBRARY, as_settings, new_ticket
+
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
-def run(name: str, params: Tensor, data: Tensor, time: float, settings: str) -> Tensor:
+def run(name: str, params: Tensor, data: Tensor, time: float, *settings: Any) -> Tensor:
+    """`settings` are the space, the grid, and the layer's other options."""
     record = torch.is_grad_enabled() and (params.requires_grad or data.requires_grad)
-    return _Layer.apply(params, data, time, settings, record, name)[0]
+    if _are_plain(params, data):
+        return _PlainLayer.apply(params, data, (name, time, settings, record))
+    return _Layer.apply(params, data, time, as_settings(*settings), record, name)[0]
+
+
+def _are_plain(*tensors: Tensor) -> bool:
+    """Whether nothing traces or transforms this call, so that nothing needs to see an operator."""
+    return not (
+        torch.compiler.is_compiling()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack()
+        or any(type(t) not in _PLAIN_TYPES or t.is_meta or not torch._C._has_storage(t) for t in tensors)
+    )
+
+
+class _PlainLayer(torch.autograd.Function):
+    """A layer without the dispatcher, which would cost more than a small flow does."""
+
+    @staticmethod
+    def forward(ctx: Any, params: Tensor, data: Tensor, call: Any) -> Tensor:
+        name, time, settings, record = ctx.call = call
+        layer = operators.layer_for(name, data.shape, time, *settings)
+        result, backward = operators.evaluate(layer, params, data, record)
+        if record:
+            ticket = new_ticket()
+            ticket.recorded = backward
+            ctx.save_for_backward(params, data, ticket)
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, cotangent: Tensor) -> tuple[Any, ...]:
+        params, data, ticket = ctx.saved_tensors
+        if hasattr(ticket, "recorded") and not torch.is_grad_enabled() and _are_plain(cotangent):
+            return *operators.pull_back(ticket.recorded, cotangent, *ctx.needs_input_grad[:2]), None
+        name, time, settings, _ = ctx.call
+        options = name, time, as_settings(*settings)
+        return *_gradients(params, data, ticket, cotangent, options, *ctx.needs_input_grad[:2]), None
 
 
 def _save(name: str, ctx: Any, inputs: Any, output: Any) -> None:
@@ -27,10 +66,19 @@ def _save(name: str, ctx: Any, inputs: Any, output: Any) -> None:
 
 def _first_derivative(ctx: Any, cotangent: Tensor, _: Any) -> tuple[Any, ...]:
     params, data, ticket = ctx.saved_tensors
-    name, time, settings = ctx.options
-    for_params, for_data = ctx.needs_input_grad[:2]
-    found = _Gradient.apply(params, data, cotangent, ticket, (name, time, settings, for_params, for_data))
-    return found[0] if for_params else None, found[1] if for_data else None, None, None, None
+    return (
+        *_gradients(params, data, ticket, cotangent, ctx.options, *ctx.needs_input_grad[:2]),
+        None,
+        None,
+        None,
+    )
+
+
+def _gradients(
+    params: Tensor, data: Tensor, ticket: Tensor, cotangent: Tensor, options: Any, *wanted: bool
+) -> Any:
+    found = _Gradient.apply(params, data, cotangent, ticket, (*options, *wanted))
+    return found[0] if wanted[0] else None, found[1] if wanted[1] else None
 
 
 def _second_derivative(ctx: Any, *cotangents: Any) -> None:
@@ -74,7 +122,3 @@ for _name, _operator in FORWARD.items():
         _operator, _first_derivative, setup_context=partial(_save, _name), lib=LIBRARY
     )
     torch.library.register_autograd(BACKWARD[_name], _second_derivative, lib=LIBRARY)
-
-# `apply` would otherwise work out the signature again in every call.
-for _function in (_Layer.forward, _Gradient.forward):
-    _function.__signature__ = inspect.signature(_function)  # type: ignore[union-attr]

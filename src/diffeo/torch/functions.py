@@ -1,5 +1,6 @@
 """Differentiable functions of a space's parameters."""
 
+from numbers import Real
 from typing import Any
 
 import torch
@@ -10,7 +11,6 @@ from diffeo.errors import InputError
 from diffeo.spaces.space import Space
 from diffeo.tasks import layers
 from diffeo.torch.derivatives import run
-from diffeo.torch.operators import as_settings, handle
 
 
 def flow(space: Space, params: Any, points: Any, *, time: float = 1.0, inverse: bool = False) -> Tensor:
@@ -26,7 +26,7 @@ def flow(space: Space, params: Any, points: Any, *, time: float = 1.0, inverse: 
     layers.check_points(space, params.shape, points.shape)
     dtype = _float_type(params, points)
     params, points = layers.with_batch_axes(space, params.to(dtype), points.to(dtype), 2)
-    return run("flow", params, points, float(time), as_settings(handle(space), bool(inverse)))
+    return run("flow", params, points, _constant(time), space, None, bool(inverse))
 
 
 def warp_images(
@@ -55,8 +55,9 @@ def warp_images(
     if images.is_floating_point() or interpolation not in layers.PICKING:
         images = images.to(dtype)
     params, images = layers.with_batch_axes(space, params.to(dtype), images, space.ndim + 1)
-    settings = as_settings(handle(space), handle(grid), bool(inverse), interpolation, outside)
-    return run("warp_images", params, images, float(time), settings)
+    return run(
+        "warp_images", params, images, _constant(time), space, grid, bool(inverse), interpolation, outside
+    )
 
 
 def energy(space: Space, params: Any) -> Tensor:
@@ -64,7 +65,7 @@ def energy(space: Space, params: Any) -> Tensor:
     params = torch.as_tensor(params)
     layers.check_params(space, params.shape)
     params = params.to(_float_type(params))
-    return run("prior_form", params, params.clone(), 1.0, as_settings(handle(space)))
+    return run("energy", params, params.detach(), 1.0, space, None)
 
 
 def _tensors(params: Any, data: Any, name: str) -> tuple[Tensor, Tensor]:
@@ -75,13 +76,21 @@ def _tensors(params: Any, data: Any, name: str) -> tuple[Tensor, Tensor]:
         params = torch.tensor(params, device=data.device)
     if params.device != data.device:
         raise InputError(f"params is on {params.device}, but {name} on {data.device}. Move one with .to().")
-    if params.device.type not in ("cpu", "cuda", "meta"):
+    if not (params.is_cpu or params.is_cuda or params.is_meta):
         raise InputError(f"params is on {params.device}. diffeo runs on the CPU and on CUDA: use .cpu().")
     if params.is_complex() or data.is_complex():
         raise InputError(
             f"params and {name} must hold real numbers, but hold {params.dtype} and {data.dtype}."
         )
     return params, data
+
+
+def _constant(time: Any) -> float:
+    if not isinstance(time, Real):
+        raise InputError(
+            f"time must be a plain number, but is a {type(time).__name__}. To learn it, scale params."
+        )
+    return float(time)
 
 
 def _float_type(*tensors: Tensor) -> torch.dtype:

@@ -1,4 +1,4 @@
-"""The custom operators `torch.ops.diffeo.flow`, `warp_images` and `prior_form`, and their `_backward`.
+"""The custom operators `torch.ops.diffeo.flow`, `warp_images` and `energy`, and their `_backward`.
 
 An operator returns its result and a ticket. The ticket stands for the work that the forward pass recorded,
 which lives exactly as long as autograd keeps the ticket. A compiled graph can hold only tensors and plain
@@ -16,7 +16,8 @@ from torch import Tensor
 
 from diffeo.data.grid import Grid
 from diffeo.errors import DiffeoError
-from diffeo.tasks.layers import Backward, ImageWarp, Layer, PointFlow, PriorForm, batch_shape
+from diffeo.spaces.space import Space
+from diffeo.tasks.layers import Backward, Energy, ImageWarp, Layer, PointFlow, batch_shape
 from diffeo.torch.arrays import as_array, as_tensor, on_callers_stream
 
 LIBRARY = torch.library.Library("diffeo", "FRAGMENT")
@@ -35,8 +36,12 @@ def _remembered(thing: Any, number: int) -> int:
     return number
 
 
+def as_settings(space: Space, grid: Grid | None, *options: Any) -> str:
+    return _as_text(handle(space), handle(grid), *options)
+
+
 @torch.compiler.assume_constant_result
-def as_settings(*values: Any) -> str:
+def _as_text(*values: Any) -> str:
     return json.dumps(values)
 
 
@@ -55,47 +60,64 @@ def define(name: str, schema: str, run: Callable[..., Any], fake: Callable[..., 
 
 
 @lru_cache(maxsize=16)
-def _layer(name: str, time: float, settings: str, spatial: tuple[int, ...]) -> Layer:
-    number, *options = json.loads(settings)
-    space = look_up(number)
-    if name == "prior_form":
-        return PriorForm(space)
+def layer_for(
+    name: str, shape: tuple[int, ...], time: float, space: Space, grid: Any, *options: Any
+) -> Layer:
+    if name == "energy":
+        return Energy(space)
     if name == "flow":
         return PointFlow(space, time, *options)
-    grid = look_up(options[0]) if options[0] else Grid.spanning(space.bounds, spatial[-space.ndim :])
-    return ImageWarp(space, grid, time, *options[1:])
+    return ImageWarp(space, grid or Grid.spanning(space.bounds, shape[-space.ndim :]), time, *options)
 
 
-def _ticket() -> Tensor:
+def _layer(name: str, data: Tensor, time: float, settings: str) -> Layer:
+    space, grid, *options = json.loads(settings)
+    return layer_for(name, data.shape, time, look_up(space), look_up(grid) if grid else None, *options)
+
+
+def evaluate(layer: Layer, params: Tensor, data: Tensor, record: bool) -> tuple[Tensor, Backward]:
+    with on_callers_stream(params):
+        result, backward = layer(as_array(params), as_array(data), record)
+        return as_tensor(result), backward
+
+
+def pull_back(backward: Backward, cotangent: Tensor, for_params: bool, for_data: bool) -> list[Any]:
+    with on_callers_stream(cotangent):
+        gradients = backward(as_array(cotangent), for_params, for_data)
+        return [None if gradient is None else as_tensor(gradient) for gradient in gradients]
+
+
+def new_ticket() -> Tensor:
     return torch.zeros(1, dtype=torch.uint8, device="cpu")
 
 
 def _run(name: str, params: Tensor, data: Tensor, time: float, settings: str, record: bool) -> Any:
-    with on_callers_stream(params):
-        result, backward = _layer(name, time, settings, data.shape)(as_array(params), as_array(data), record)
-        ticket = _ticket()
-        if record:
-            key = ticket.data_ptr(), params.data_ptr()
-            _RECORDED[key] = backward
-            weakref.finalize(ticket.untyped_storage(), _RECORDED.pop, key, None)
-        return as_tensor(result), ticket
+    (result, backward), ticket = (
+        evaluate(_layer(name, data, time, settings), params, data, record),
+        new_ticket(),
+    )
+    if record:
+        key = ticket.data_ptr(), params.data_ptr()
+        _RECORDED[key] = backward
+        weakref.finalize(ticket.untyped_storage(), _RECORDED.pop, key, None)
+    return result, ticket
 
 
 def _run_backward(
     name: str, params: Tensor, data: Tensor, cotangent: Tensor, ticket: Tensor, *rest: Any
 ) -> Any:
-    time, settings, for_params, for_data = rest
-    with on_callers_stream(params):
-        backward = _RECORDED.get((ticket.data_ptr(), params.data_ptr()))
-        if backward is None:  # Under vmap, or after a hook has moved the saved tensors.
-            _, backward = _layer(name, time, settings, data.shape)(as_array(params), as_array(data), True)
-        gradients = backward(as_array(cotangent), for_params, for_data)
-        return tuple(params.new_empty(0) if found is None else as_tensor(found) for found in gradients)
+    time, settings, *wanted = rest
+    backward = _RECORDED.get((ticket.data_ptr(), params.data_ptr()))
+    if backward is None:  # Under vmap, or after a hook has moved the saved tensors.
+        _, backward = evaluate(_layer(name, data, time, settings), params, data, True)
+    return tuple(
+        params.new_empty(0) if found is None else found for found in pull_back(backward, cotangent, *wanted)
+    )
 
 
 def _fake(name: str, params: Tensor, data: Tensor, time: float, settings: str, record: bool) -> Any:
     batch = batch_shape(look_up(json.loads(settings)[0]), params.shape, data.shape)
-    return data.new_empty(batch if name == "prior_form" else (*batch, *data.shape[len(batch) :])), _ticket()
+    return data.new_empty(batch if name == "energy" else (*batch, *data.shape[len(batch) :])), new_ticket()
 
 
 def _fake_backward(params: Tensor, data: Tensor, *rest: Any) -> Any:
@@ -115,7 +137,7 @@ def _mapped(name: str, info: Any, axes: Any, params: Tensor, data: Tensor, *rest
 
 def _mapped_backward(name: str, info: Any, axes: Any, *arguments: Any) -> Any:
     tensors = [_leading(arguments[k], axes[k], info.batch_size) for k in range(3)]
-    gradients = BACKWARD[name](*tensors, _ticket(), *arguments[4:])
+    gradients = BACKWARD[name](*tensors, new_ticket(), *arguments[4:])
     return gradients, tuple(0 if wanted else None for wanted in arguments[-2:])
 
 
@@ -125,7 +147,7 @@ def _leading(tensor: Tensor, axis: int | None, size: int) -> Tensor:
 
 FORWARD: dict[str, Any] = {}
 BACKWARD: dict[str, Any] = {}
-for _name in ("flow", "warp_images", "prior_form"):
+for _name in ("flow", "warp_images", "energy"):
     FORWARD[_name] = define(
         _name,
         "(Tensor params, Tensor data, float time, str settings, bool record) -> (Tensor, Tensor)",
