@@ -76,7 +76,7 @@ def landmark_case(count):
         pullback(2 * (moved - target))
         return moved[0]
 
-    return shoot, space, {"points": points, "momenta": momenta, "target": target}
+    return shoot, space, {"points": points, "momenta": momenta, "goal": target}
 
 
 def _landmarks(count, kernels, target):

@@ -1,4 +1,4 @@
-"""Deformetrica 4.3 at its defaults, driven through its Python interface. Times leave out reading and set-up."""
+"""Deformetrica 4.3 at its defaults, through its Python interface. Times leave out reading and set-up."""
 
 import sys
 import time
@@ -157,11 +157,11 @@ def image_objective(moving, fixed, control_points, momenta, width):
     return times
 
 
-def shooting(points, momenta, target, width, kernels=("keops",)):
-    """Landmarks shot from themselves and the gradient of their distance to `target`, by the fastest kernel."""
+def shooting(points, momenta, goal, width, kernels=("keops",)):
+    """Landmarks shot from themselves and the gradient of their distance to `goal`, by the best kernel."""
 
     def evaluate(kernel, kept):
-        start, goal = (torch.tensor(array[kept], dtype=torch.float32) for array in (points, target))
+        start, end = (torch.tensor(array[kept], dtype=torch.float32) for array in (points, goal))
         initial = torch.tensor(momenta[kept], dtype=torch.float32, requires_grad=True)
         exponential = deformetrica.deformations.Exponential(
             kernel=deformetrica.kernels.factory(kernel, kernel_width=width),
@@ -170,7 +170,7 @@ def shooting(points, momenta, target, width, kernels=("keops",)):
             initial_momenta=initial,
         )
         exponential.shoot()
-        ((exponential.control_points_t[-1] - goal) ** 2).sum().backward()
+        ((exponential.control_points_t[-1] - end) ** 2).sum().backward()
         return exponential.control_points_t[-1].detach().numpy()
 
     runs = []

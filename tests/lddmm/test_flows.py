@@ -48,6 +48,15 @@ def test_huge_momenta_that_cancel_hold_the_tolerance(around, reference, gap):
     assert largest_error(space, space.exp(momenta).inverse(points), expected) < space.tolerance
 
 
+def test_a_head_on_collision_holds_the_tolerance_in_float32(around, reference):
+    space = diffeo.LDDMM([[-0.35, 0.0], [0.35, 0.0]], 1.0)
+    momenta, points = np.float32([[[7, 0], [-7, 0]], [[0, 1], [1, 0]]]), around(space, 100)
+    moved, pullback = space.exp(momenta).vjp(points)
+    assert moved.dtype == pullback(moved)[0].dtype == np.float32
+    assert largest_error(space, moved[0], reference(space, momenta[0], points)[0]) < space.tolerance
+    np.testing.assert_array_equal(moved[1], space.exp(momenta[1])(points))
+
+
 @pytest.mark.parametrize("time", [-1.3, 0.0, 0.4, 2.0])
 def test_any_time(scattered, rough, around, reference, time):
     space = scattered(10, 2, 3)

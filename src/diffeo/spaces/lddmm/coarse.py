@@ -12,7 +12,7 @@ from diffeo.kernels.devices import Array, namespace
 from diffeo.spaces.space import Flow, Gradients
 
 _NODES = 6  # Interpolation is by the polynomial through this many nodes.
-_LEAST_SAVING = 2.5
+_LEAST_SAVING = 1.6
 _SMALLEST_GRID = 4000
 _ERROR_PER_DIFFERENCE = 0.03  # Of the sixth: six times the theory's, as sharp features hide between nodes.
 _SHARE_OF_TOLERANCE = 0.6

@@ -1,4 +1,4 @@
-"""Momenta from velocities, by least squares: dense for few control points, by conjugate gradients for many."""
+"""Momenta from velocities, by least squares: dense for few control points, iterative for many."""
 
 import numpy as np
 
@@ -15,7 +15,7 @@ _MOST_ITERATIONS = 200
 def fitted(
     layout: Layout, points: np.ndarray, velocities: np.ndarray, prior_weight: float | None
 ) -> np.ndarray:
-    """The momenta α that minimise |field - velocities|² + prior_weight αᵀKα, for one row.
+    """For each row of `velocities`, the momenta α that minimise |field - velocities|² + prior_weight αᵀKα.
 
     Among equally good ones, a weight of 0 takes the least αᵀKα, and None the least αᵀα.
     """
@@ -23,16 +23,22 @@ def fitted(
     is_small = layout.count <= MOST_DENSE and layout.count * len(points) <= _MOST_TABLE
     is_own = np.array_equal(points, layout.points.astype(points.dtype))
     if is_own and (layout.separable or not is_small):
-        return _interpolating(layout, velocities[None], prior_weight or 0.0, precision)
+        return np.stack(
+            [_interpolating(layout, row[None], prior_weight or 0.0, precision) for row in velocities]
+        )
     if not is_small:
-        return _by_normal_equations(layout, points, velocities, prior_weight, precision)
+        return np.stack(
+            [_by_normal_equations(layout, points, row, prior_weight, precision) for row in velocities]
+        )
     table = kernel_matrix(layout, points.astype(float))
-    if prior_weight is None:
-        return np.linalg.lstsq(table, velocities.astype(float), rcond=precision**0.6)[0]
-    root = dense_inverse_root(layout)
-    left, values, right = np.linalg.svd(table @ root, full_matrices=False)
-    gains = values / (values**2 + prior_weight + precision**1.2 * values[:1] ** 2 + 1e-30)
-    return root @ (right.T @ (gains[:, None] * (left.T @ velocities)))
+    root = None if prior_weight is None else dense_inverse_root(layout)
+    left, values, right = np.linalg.svd(table if root is None else table @ root, full_matrices=False)
+    # Directions that the points barely see would only magnify the velocities' rounding errors.
+    gains = values / (
+        values**2 + (prior_weight or 0.0) + (10 * precision * values[:1]) ** 2 * len(points) + 1e-30
+    )
+    momenta = right.T @ (gains[:, None] * (left.T @ velocities))
+    return momenta if root is None else root @ momenta
 
 
 def _interpolating(

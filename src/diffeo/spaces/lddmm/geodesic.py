@@ -15,7 +15,7 @@ from diffeo.kernels.tiles import enclose
 from diffeo.spaces.lddmm.layout import PAIR_NANOSECONDS, Layout, boxes_around, empty_boxes
 from diffeo.spaces.lddmm.mesh import SPREAD_NANOSECONDS, Mesh
 
-_FLOATS_TO_KEEP = 2**24
+_FLOATS_TO_KEEP = 2**23
 
 
 class Geodesic(ABC):

@@ -15,11 +15,11 @@ from diffeo.spaces.lddmm.carriers import DirectCarrier, MeshCarrier
 from diffeo.spaces.lddmm.geodesic import DirectGeodesic, Geodesic, MeshGeodesic
 from diffeo.spaces.lddmm.layout import Layout
 from diffeo.spaces.lddmm.mesh import MeshTooLargeError
-from diffeo.spaces.lddmm.steps import checked_steps, draft_steps
-from diffeo.spaces.lddmm.transport import carried, own_flow
+from diffeo.spaces.lddmm.steps import MOST_IN_FLOAT32, checked_steps, draft_steps
+from diffeo.spaces.lddmm.transport import carried, in_float32, own_flow
 from diffeo.spaces.space import Flow, Gradients, Pullback
 
-_MOST_FOR_STEPS, _MOST_FOR_GEODESICS = 2**20, 2**15  # Numbers in momenta whose results are remembered.
+_MOST_FOR_STEPS, _MOST_FOR_GEODESICS = 2**20, 2**16  # Numbers in momenta whose results are remembered.
 _FLOATS_PER_GROUP = 2**18  # Of each frame's lattices, for rows that go together.
 _MOST_TO_CACHE = 2**19  # Points of a grid.
 _FEWEST_TO_RECOGNISE = 48
@@ -52,7 +52,7 @@ class Integrator:
         found = self._recent.get(key)
         if found is None:
             found = compute(momenta, *args)
-            self._recent = dict([*self._recent.items()][-3:]) | {key: found}
+            self._recent = dict([*self._recent.items()][-2:]) | {key: found}
         return found
 
     def steps(self, momenta: Array, time: float) -> np.ndarray:
@@ -82,6 +82,11 @@ class Integrator:
         return DirectGeodesic(self.layout, momenta, time, steps, self.tolerance)
 
     def flow(self, momenta: Array, points: Array | Grid, steps: np.ndarray, course: Course) -> Flow:
+        if self.checks and momenta.dtype == np.float32 and max(steps.tolist()) > MOST_IN_FLOAT32:
+            if len(momenta) > 1:
+                return self._in_groups(_singles(momenta), momenta, points, steps, course)
+            wide_points = points if isinstance(points, Grid) else points.astype(np.float64)
+            return in_float32(self.flow(momenta.astype(np.float64), wide_points, steps, course))
         spacing = self.layout.width * min(0.35, 0.85 * self.tolerance**0.25)
         is_fine = isinstance(points, Grid) and coarse.coarser(points, spacing) is not None
         # A GPU needs the whole batch to keep it busy, so there all rows take the finest one's nodes.

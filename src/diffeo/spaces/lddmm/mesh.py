@@ -1,4 +1,4 @@
-"""A lattice around moving control points, on which a sum of Gaussians costs the same for any number of them."""
+"""A lattice around moving control points, on which the cost of a sum of Gaussians is linear."""
 
 import math
 from functools import lru_cache
@@ -16,7 +16,7 @@ _TAP_NANOSECONDS = 0.1
 
 
 class MeshTooLargeError(Exception):
-    """The control points have spread too far for one lattice. The caller splits its batch, or sums directly."""
+    """The control points are too far apart. The caller splits its batch, or sums directly."""
 
 
 def radius(density: float) -> int:

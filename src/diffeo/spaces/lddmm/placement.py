@@ -14,6 +14,7 @@ from diffeo.errors import InputError
 from diffeo.kernels.devices import to_host
 
 _FEWEST_TO_PRUNE = 400
+_FEW_LANDMARKS = 200
 _FOREGROUND_SHARE = 0.05
 
 
@@ -42,21 +43,26 @@ def lattice(bounds: np.ndarray, spacing: float) -> Grid:
 
 
 def points_for(data: Sequence[Data], width: float) -> np.ndarray:
-    """Control points for warping `data`, of which the first is what moves.
-
-    A shape's own points give the exact optimum, and are used unless a lattice near them is much smaller.
-    """
+    """Control points for warping `data`, of which the first is what moves."""
     bounds = bounds_of(list(data))
     if all(isinstance(thing, Shape) for thing in data):
-        nodes = lattice(bounds + np.array([-0.5, 0.5]) * width, width)
-        near = _near(nodes, [_occupied(thing) for thing in data])
-        own = np.unique(_occupied(data[0]), axis=0, return_index=True)[1]
-        return _occupied(data[0])[np.sort(own)] if len(own) <= max(near.sum(), 200) else nodes.points()[near]
+        return _points_for_shapes(data, bounds + np.array([-0.5, 0.5]) * width, width)
     nodes = lattice(bounds, width)
     if nodes.size < _FEWEST_TO_PRUNE:
         return nodes.points()
     near = _near(nodes, [_occupied(thing, width) for thing in data])
     return nodes.points()[near] if 0 < near.mean() < 0.8 else nodes.points()
+
+
+def _points_for_shapes(shapes: Sequence[Data], bounds: np.ndarray, width: float) -> np.ndarray:
+    """A shape's own points give the exact optimum, and are used unless a lattice near them is smaller."""
+    points = _occupied(shapes[0])
+    own = points[np.sort(np.unique(points, axis=0, return_index=True)[1])]
+    if len(own) <= _FEW_LANDMARKS or np.prod(np.diff(bounds) / width + 1) > limits.CONTROL_POINTS.most:
+        return own
+    nodes = lattice(bounds, width)
+    near = _near(nodes, [_occupied(shape) for shape in shapes])
+    return own if len(own) <= near.sum() else nodes.points()[near]
 
 
 def _occupied(thing: Data, width: float = 0.0) -> np.ndarray:

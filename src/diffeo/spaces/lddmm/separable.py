@@ -48,7 +48,7 @@ class Separable:
         return self._gathered(_along_axes(self._scattered(vectors, nodes), factors), nodes)
 
     def function(self, function: Callable[[np.ndarray], np.ndarray]) -> Callable[[Array], Array]:
-        """The product with a function of the whole lattice's K, which is symmetric, and positive if that is."""
+        """The product with a function of the whole lattice's K, seen from the points."""
         gains = function(reduce(np.multiply.outer, [np.maximum(values, 0) for values, _ in self._spectra]))
         copies: dict[Any, Array] = {}
 

@@ -137,10 +137,13 @@ class LDDMM(Space, kind="lddmm"):
         if where.shape[-2] != wanted.shape[-2]:
             raise InputError(f"There are {wanted.shape[-2]} velocities for {where.shape[-2]} points.")
         batch = batch_size((where, 2), (wanted, 2))
-        shape = (batch or 1, *where.shape[-2:])
         xp, dtype = namespace(where, wanted), checks.float_type(where, wanted)
-        rows = zip(*(np.broadcast_to(to_host(a), shape).astype(dtype) for a in (where, wanted)), strict=True)
-        params = np.stack([fitting.fitted(self._layout, *row, prior_weight) for row in rows])
+        where = to_host(where).astype(dtype)
+        wanted = np.broadcast_to(to_host(wanted), (batch or 1, *where.shape[-2:])).astype(dtype)
+        problems = [(where, wanted)] if where.ndim == 2 else zip(where, wanted[:, None], strict=True)
+        params = np.concatenate(
+            [fitting.fitted(self._layout, *problem, prior_weight) for problem in problems]
+        )
         return xp.asarray(params[0] if batch is None else params, dtype)
 
     def draft(self) -> Self:

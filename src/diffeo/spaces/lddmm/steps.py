@@ -16,6 +16,8 @@ from diffeo.spaces.lddmm.layout import Layout
 from diffeo.spaces.lddmm.transport import Transport
 
 _REMEDY = "Use smaller momenta, a wider kernel or a looser tolerance."
+# A warp that needs more steps magnifies float32's rounding errors past the tolerance, so it runs in float64.
+MOST_IN_FLOAT32 = 12
 _FEW_POINTS = 64
 _SAMPLED_TILES = 16
 _PROBES = 128
@@ -68,8 +70,11 @@ def checked_steps(
     The difference between some steps and twice as many is the error of the fewer (Richardson).
     """
     steps = np.maximum(_whole(_estimate(layout, momenta, time, tolerance)) // 2, 1)
-    pending = np.arange(len(steps))
-    while len(pending):
+    is_pending = np.ones(len(steps), bool)
+    while is_pending.any():
+        if steps[is_pending].min() > MOST_IN_FLOAT32:
+            momenta = momenta.astype(np.float64, copy=False)
+        pending = np.flatnonzero(is_pending & ((steps <= MOST_IN_FLOAT32) | (momenta.dtype == np.float64)))
         rows, few = momenta[namespace(momenta).asarray(pending)], steps[pending]
         with np.errstate(over="ignore", invalid="ignore"):
             errors, rounding = _differences(shoot(rows, time, few), shoot(rows, time, 2 * few))
@@ -77,7 +82,7 @@ def checked_steps(
         is_known = (ratios <= 2) | ((errors < _SETTLED) & (ratios <= 4))
         retry = np.fmin(ratios / 2, np.where(errors < _SETTLED, 100, 2))
         steps[pending] = _whole(few * np.where(is_known, np.maximum(ratios, 1), retry))
-        pending = pending[~is_known]
+        is_pending[pending] = ~is_known
     return steps
 
 

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+import numpy as np
+
 from diffeo.kernels.devices import Array
 from diffeo.spaces.lddmm.carriers import Carrier
 from diffeo.spaces.lddmm.geodesic import Geodesic
@@ -83,3 +85,14 @@ def own_flow(geodesic: Geodesic, points: Array, general_flow: Callable[[], Flow]
         return Gradients(d_params, d_points, d_both - d_points)
 
     return Flow(points + layout.restored(shifts, layout.width), pullback)
+
+
+def in_float32(flow: Flow) -> Flow:
+    """A float64 flow, for a caller that works in float32."""
+    wide_pullback = flow.pullback
+
+    def pullback(cotangent: Array, **wanted: bool) -> Gradients:
+        found = wide_pullback(cotangent.astype(np.float64), **wanted)
+        return Gradients(*(part if part is None else part.astype(np.float32) for part in found))
+
+    return Flow(flow.moved.astype(np.float32), pullback)
