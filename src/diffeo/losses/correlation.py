@@ -15,7 +15,7 @@ from diffeo.kernels.windows import window_sums
 from diffeo.losses.images import ImageLoss, mean_and_deviation, standard_targets
 from diffeo.losses.loss import Comparison
 
-VARIANCE_FLOOR = 1e-2  # As a share of the whole image's variance.
+VARIANCE_FLOOR = 3e-2  # As a share of the whole image's variance.
 _LARGEST_RADIUS = 16
 _TINY = 1e-6
 
@@ -56,7 +56,7 @@ class Correlation(ImageLoss, kind="correlation"):
         return compare
 
     def noise_variance(self, data: Sequence[Image]) -> float:
-        return 0.04
+        return 0.05
 
 
 def _total(values: Array) -> Array:
@@ -105,7 +105,7 @@ class LocalCorrelation(ImageLoss, kind="local_correlation"):
         return compare
 
     def noise_variance(self, data: Sequence[Image]) -> float:
-        return 0.1
+        return 0.15
 
     def _fixed_windows(self, targets: Array, weights: Array, shape: tuple[int, ...]) -> Array:
         """`(rows, 5, n)`: all that the kernels need to know of the fixed images."""

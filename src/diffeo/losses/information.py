@@ -60,7 +60,7 @@ class MutualInformation(ImageLoss, kind="mutual_information"):
         return compare
 
     def noise_variance(self, data: Sequence[Image]) -> float:
-        return 0.5
+        return 1.0
 
 
 def _scaling(image: Image, bins: int) -> np.ndarray:

@@ -27,15 +27,15 @@ _EXAMPLES = 8
 class _Family(NamedTuple):
     module: str
     name: str
-    samples: float  # The least default scale, in samples.
-    details: tuple[int, int, int]  # The most details across an image by default, in 1, 2 and 3 dimensions.
+    samples: tuple[float, float, float]  # The least default scale in samples, in 1, 2 and 3 dimensions.
+    details: tuple[int, int, int]  # The most details across an image by default.
     shape_details: tuple[int, int, int]
     effort: float  # The share of the usual evaluations that the finest level of a large volume gets.
 
 
 _FAMILIES = {
-    "cpab": _Family("diffeo.spaces.cpab", "CPAB", 2.0, (32, 64, 48), (32, 24, 12), 1.0),
-    "lddmm": _Family("diffeo.spaces.lddmm", "LDDMM", 3.0, (16, 40, 32), (16, 12, 8), 0.7),
+    "cpab": _Family("diffeo.spaces.cpab", "CPAB", (2, 2, 1.7), (32, 64, 56), (32, 24, 12), 1.0),
+    "lddmm": _Family("diffeo.spaces.lddmm", "LDDMM", (3, 3, 2.4), (16, 40, 40), (16, 16, 8), 0.7),
 }
 FAMILIES = ("auto", *_FAMILIES)
 
@@ -88,8 +88,8 @@ def choose_scale(scale: Any, family: type[Space], data: Sequence[Data]) -> float
     defaults = _FAMILIES[family.__name__.lower()]
     examples = data[:: -(-len(data) // _EXAMPLES)]
     if images := [item for item in examples if isinstance(item, Image)]:
-        details = defaults.details[data[0].ndim - 1]
-        scales = [max(defaults.samples * sample_spacing(i), _object_size(i) / details) for i in images]
+        samples, details = (values[data[0].ndim - 1] for values in (defaults.samples, defaults.details))
+        scales = [max(samples * sample_spacing(i), _object_size(i) / details) for i in images]
     else:
         scales = [np.diff(shape.bounds).max() / defaults.shape_details[shape.ndim - 1] for shape in examples]
     return float(np.median(scales) or np.ptp([item.bounds for item in data], axis=(0, 2)).max() or 1.0)

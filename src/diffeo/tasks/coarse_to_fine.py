@@ -17,9 +17,7 @@ from diffeo.tasks.pairs import Pair, items_of
 from diffeo.tasks.region import overlap, trimmed
 from diffeo.tasks.schedule import Ladder
 
-# Shares of the objective that five steps gain: little enough to stop, and little enough to call converged.
-_TOLERANCE = 2e-3
-_SETTLED = 2e-2
+_SETTLED = 2e-2  # Five evaluations that gain less than this share of the objective count as converged.
 _FIRST_STEP = 0.2  # Of the smallest detail.
 
 
@@ -63,7 +61,7 @@ class CoarseToFine:
                 params,
                 [level_term(pair, loss, level, space, params, self.variance, balance) for pair in posed],
                 iterations=budget,
-                tolerance=_TOLERANCE,
+                tolerance=level.tolerance,
                 first_step=_FIRST_STEP * min(space.scale, 2 * level.spacing or space.scale),
                 move_points=self.move_points and not any(later.refine for later in levels[number:]),
                 steps=_few_steps(space, params) if level.hurried else None,

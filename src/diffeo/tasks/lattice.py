@@ -12,7 +12,7 @@ from diffeo.data.separable import AxisMap
 from diffeo.kernels.devices import Array
 from diffeo.kernels.strain import strain
 
-# A cell is under strain when it has less than this share of its volume, or an edge this many times its length.
+# A cell is under strain below this share of its volume, or with an edge this many times its length.
 LEAST_VOLUME = 0.4
 LONGEST_STRETCH = 2.0
 

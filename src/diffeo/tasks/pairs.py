@@ -77,7 +77,7 @@ def items_of(pairs: list[Pair]) -> list[Data]:
 
 
 def mask_on(fixed: Image, mask: Any) -> Image:
-    """Weights from 0 to 1 on the grid of `fixed`. A mask on another grid is read at the same world positions."""
+    """Weights from 0 to 1 on the grid of `fixed`. A mask on another grid is read by world position."""
     given = as_data(_loaded(mask), "mask", fixed.grid)
     if not isinstance(given, Image) or given.ndim != fixed.ndim:
         raise InputError(f"mask must be a {fixed.ndim}-dimensional image like fixed, but is {given!r}.")

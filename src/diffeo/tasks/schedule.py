@@ -14,14 +14,16 @@ from diffeo.tasks.pairs import Pair
 from diffeo.tasks.region import extent
 
 # In 1, 2 and 3 dimensions:
-_FEWEST_DETAILS = (3, 4, 8)  # across the object, in the coarsest space;
-_FEWEST_SAMPLES = (8, 12, 18)  # across the object, in the coarsest image;
+_FEWEST_DETAILS = (3, 6, 8)  # across the object, in the coarsest space;
+_FEWEST_SAMPLES = (8, 14, 18)  # across the object, in the coarsest image;
 _MOST_SAMPLES = (4096, 768, 128)  # across the object, in the finest image, unless the space asks for more.
 
 _FINEST_SHARE = 0.3  # Of the distance between samples.
 
 # Evaluations at each level, by the number of samples. Small data can afford to converge.
-_SAMPLES, _ITERATIONS = (1e3, 1e4, 4e4), (100, 40, 16)
+_SAMPLES, _ITERATIONS = (1e3, 1e4, 3e4), (100, 40, 16)
+# A level stops when five steps gain less than this share. The last always takes the first of these.
+_TOLERANCES = (2e-3, 1e-2, 6e-2)
 _SHAPE_ITERATIONS = 150
 _LARGE_VOLUME = 200_000
 
@@ -31,6 +33,7 @@ class Level(NamedTuple):
     spacing: float  # Of the images.
     blur: float  # The factor by which the losses of shapes are widened.
     iterations: int
+    tolerance: float = _TOLERANCES[0]
     hurried: bool = False  # Whether the flows are so costly that they take few steps.
 
 
@@ -50,6 +53,12 @@ class Ladder:
                     f"scale is {finest:g}, much finer than the samples, which are "
                     f"{image.grid.spacing.min():g} apart. Give it in world units."
                 )
+        if not any(isinstance(item, Image) for item in examples):
+            whole = family.for_data(examples, finest)
+            # Control points on a shape can carry it far at once, and a refitted geodesic would end elsewhere.
+            if whole.geometry is not None:
+                self.first_space, self.levels = whole, _levels(pairs, finest, False, 1.0)
+                return
         self.levels = _levels(pairs, finest, True, choose_effort(family))
         self._covered = [item for pair in pairs for item in extent(pair)]
         self.first_space = family.for_data(self._covered, finest * 2 ** sum(k.refine for k in self.levels))
@@ -84,12 +93,19 @@ def _levels(pairs: list[Pair], scale: float, refinable: bool, effort: float) -> 
     extra = min(refinements, _halvings(2 * finest, scale))
     shrinkings = _halvings(size / _FEWEST_SAMPLES[axis], finest)
     samples = (size / finest) ** data.ndim
-    iterations = np.interp(np.log(samples), np.log(_SAMPLES), _ITERATIONS)
+    iterations, tolerance = (
+        np.interp(np.log(samples), np.log(_SAMPLES), row) for row in (_ITERATIONS, _TOLERANCES)
+    )
     levels, large = [], data.ndim == 3 and samples > _LARGE_VOLUME
     for k in range(max(refinements, shrinkings + extra), -1, -1):
-        spacing = finest * 2 ** min(max(k - extra, 0), shrinkings)
-        count = round(iterations * (effort if large and k == 0 else 1))
-        levels.append(Level(k < refinements, spacing, 2.0**k, count, large and k < refinements))
+        level = Level(
+            k < refinements, finest * 2 ** min(max(k - extra, 0), shrinkings), 2.0**k, round(iterations)
+        )
+        if large:
+            level = level._replace(iterations=round(iterations * (1 if k else effort)), hurried=level.refine)
+        elif k > extra:
+            level = level._replace(tolerance=float(tolerance))
+        levels.append(level)
     return levels
 
 
