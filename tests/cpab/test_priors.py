@@ -96,7 +96,8 @@ def test_units_do_not_matter():
         {"cells": (160, 160)},
         {"cells": (33, 33, 33)},
         {"cells": 100_000},
-        {"cells": (52, 52), "volume_preserving": True},
+        {"cells": (140, 100), "volume_preserving": True},
+        {"cells": (53, 53), "volume_preserving": True, "boundary": "fixed"},
         {"cells": (28, 28), "prior": "affine"},
     ],
 )

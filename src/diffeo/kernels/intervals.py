@@ -122,7 +122,7 @@ def _pull_back(x: Any, seed: Any, path: Four, pieces: Array, sums: Array, copy: 
     """The gradient for `x`. Each piece has four sums: its ends' gradients, and two changes of flux.
 
     A path's flux is the gradient for the time, and acts on the pieces that the path crosses whole. The third
-    sum is the flux that starts after the piece, and the fourth that which ends before it. They start at row `copy`.
+    sum is the flux that starts after the piece, the fourth that which ends before. Sums start at row `copy`.
     """
     (c, leaves, last, _), zero, one = path, like(x, 0), like(x, 1)
     start, piece, rest = _last_leg(x, path, pieces)

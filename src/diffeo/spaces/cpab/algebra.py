@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from diffeo.errors import LimitError
 from diffeo.kernels.devices import Array, namespace, on_gpu
 from diffeo.kernels.products import dense_product, sparse_product
 from diffeo.kernels.threads import serial_blas
@@ -13,7 +14,8 @@ from diffeo.kernels.threads import serial_blas
 Operator: TypeAlias = Callable[[Array], Array]  # A linear map, applied to each row of a batch.
 
 _LARGEST_DIRECT = 700
-_RESIDUAL = 1e-13
+_RESIDUAL, _ROUGH_RESIDUAL = 1e-13, 1e-4
+_MOST_ITERATIONS = 3000
 
 
 class Constant:
@@ -99,4 +101,15 @@ def conjugate_gradients(operator: Operator, sides: np.ndarray, precondition: Ope
         return LinearOperator((sides.shape[1],) * 2, lambda x: function(x[None])[0], dtype=float)
 
     system, guess = wrapped(operator), precondition and wrapped(precondition)
-    return np.stack([cg(system, side, rtol=_RESIDUAL, maxiter=3000, M=guess)[0] for side in sides])
+    solutions = []
+    for side in sides:
+        solution, unfinished = cg(system, side, rtol=_RESIDUAL, maxiter=_MOST_ITERATIONS, M=guess)
+        if unfinished and not np.linalg.norm(system @ solution - side) <= _ROUGH_RESIDUAL * np.linalg.norm(
+            side
+        ):
+            raise LimitError(
+                f"A system of {len(side):,} unknowns is unsolved after {_MOST_ITERATIONS:,} iterations. "
+                "Use fewer cells, or a noise_variance if the velocities contradict each other."
+            )
+        solutions.append(solution)
+    return np.stack(solutions)

@@ -31,8 +31,8 @@ class Intervals(Tessellation):
     @cached_property
     def _pieces(self) -> tuple[Constant, Constant, float]:
         """The knots at each piece's ends, their positions, and one over the width if that is even."""
-        ends = np.clip(np.arange(self.size + 1) - [[1], [0]], 0, self.size - 1)
-        even = np.array_equal(self.knots[0], np.linspace(*self.bounds[0], self.size))
+        ends = np.stack([np.arange(-1, self.size), np.arange(self.size + 1)]).clip(0, self.size - 1)
+        even = np.array_equal(self.knots[0], np.linspace(self.knots[0][0], self.knots[0][-1], self.size))
         return Constant(ends), Constant(self.knots[0][ends]), 1 / self.sides[0] if even else 0.0
 
     def weights(self, points: Array) -> tuple[Array, Array]:

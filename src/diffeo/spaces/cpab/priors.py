@@ -55,7 +55,10 @@ class RestrictedPrior(Prior):
     def inverse(self, forces: np.ndarray) -> np.ndarray:
         if self.basis.dim <= _LARGEST_FACTORED:
             return self._inverse_table(np.ascontiguousarray(forces))
-        return conjugate_gradients(self.precision, forces, super().inverse)
+        return conjugate_gradients(self.precision, forces, self._near_inverse)
+
+    def _near_inverse(self, forces: np.ndarray) -> np.ndarray:
+        return super().inverse(forces)
 
     def _random_forces(self, n: int, rng: np.random.Generator) -> np.ndarray:
         """Values whose covariance is `_stiffness`."""
@@ -63,6 +66,40 @@ class RestrictedPrior(Prior):
 
     def draw(self, n: int, rng: np.random.Generator) -> np.ndarray:
         return self.inverse(self.basis.expand_adjoint(self._random_forces(n, rng))) / np.sqrt(2)
+
+
+class SlidingCurlPrior(RestrictedPrior):
+    """For the curls of one coefficient a box, mirrored at the boundary: sines diagonalise Q.
+
+    The parameters leave out the first coefficient, which a checkerboard, whose field is zero, can cancel.
+    """
+
+    @cached_property
+    def _checkerboard(self) -> np.ndarray:
+        return (-1.0) ** np.indices(self.field.lattice.tessellation.cells).sum(axis=0)
+
+    def _spectrum(self, forces: np.ndarray) -> np.ndarray:
+        from scipy.fft import dstn
+
+        whole = np.column_stack([-(forces * self._checkerboard.ravel()[1:]).sum(axis=1), forces])
+        return dstn(whole.reshape(-1, *self._checkerboard.shape), axes=(1, 2), norm="ortho")
+
+    def _params(self, spectrum: np.ndarray) -> np.ndarray:
+        from scipy.fft import idstn
+
+        whole = idstn(spectrum, axes=(1, 2), norm="ortho")
+        return (whole - whole[:, :1, :1] * self._checkerboard).reshape(len(whole), -1)[:, 1:].copy()
+
+    @cached_property
+    def _variances(self) -> np.ndarray:
+        """Read off one field that has every sine, with weights that keep the stiff from drowning the rest."""
+        probe = np.linalg.norm(np.indices(self._checkerboard.shape) + 1, axis=0)[None] ** -3
+        stiffness = np.abs(self._spectrum(self.precision(self._params(probe))))
+        stiffness[0, -1, -1] = np.inf  # The checkerboard.
+        return probe / stiffness
+
+    def _near_inverse(self, forces: np.ndarray) -> np.ndarray:
+        return self._params(self._variances * self._spectrum(forces))
 
 
 class AffinePrior(RestrictedPrior):

@@ -21,12 +21,13 @@ from diffeo.spaces.cpab.fitting import conditional_mean, least_squares
 from diffeo.spaces.cpab.lattice import Lattice
 from diffeo.spaces.cpab.layout import box_around, cell_counts, items_of, tessellate
 from diffeo.spaces.cpab.matern import MaternField
-from diffeo.spaces.cpab.priors import AffinePrior, Prior, RestrictedPrior
+from diffeo.spaces.cpab.priors import AffinePrior, Prior, RestrictedPrior, SlidingCurlPrior
 from diffeo.spaces.cpab.tessellation import Scheme, halved
 from diffeo.spaces.cpab.volume import volume_preserving_basis
 from diffeo.spaces.space import Flow, Gradients, Space
 
 _ORDERS = {"bending": 2, "membrane": 1, "affine": 2}
+_SLIDING_CURLS = "crossed", "sliding", "vertex"
 _LARGEST_KEPT_GRID = 2**20
 
 
@@ -119,7 +120,7 @@ class CPAB(Space, kind="cpab"):
             return cls(max(round(counts[0]), 2), bounds)
         counts = np.maximum(np.ceil(counts - 1e-3), 1)
         bounds = bounds.mean(axis=1, keepdims=True) + np.outer(counts * scale, [-0.5, 0.5])
-        return cls(counts.astype(int), bounds, "free", prior="membrane" if images else "bending")
+        return cls(counts.astype(int).tolist(), bounds, "free", prior="membrane" if images else "bending")
 
     def state(self) -> dict[str, Any]:
         keys = (
@@ -216,6 +217,8 @@ class CPAB(Space, kind="cpab"):
         field = MaternField(self._lattice, free, self.amplitude, self.smoothness, _ORDERS[self.prior])
         if self.prior == "affine":
             return AffinePrior(field, self._basis)
+        if self.volume_preserving and (self.tessellation.name, self.boundary, self.basis) == _SLIDING_CURLS:
+            return SlidingCurlPrior(field, self._basis)
         return (RestrictedPrior if self.volume_preserving else Prior)(field, self._basis)
 
     def precision(self, params: Array) -> Array:

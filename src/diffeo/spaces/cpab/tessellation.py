@@ -68,11 +68,11 @@ class Tessellation(ABC):
     def adjacent_cells(self) -> np.ndarray:
         """`(m, 2)`: the cells that share a face."""
         corners = self.ndim + 1
-        others = [np.delete(np.arange(corners), k) for k in range(corners)]
+        others = np.array([np.delete(np.arange(corners), k) for k in range(corners)])
         faces = np.sort(self.simplices, axis=1)[:, others].reshape(-1, self.ndim)
         order = np.lexsort(faces.T)
         twins = np.flatnonzero((faces[order[1:]] == faces[order[:-1]]).all(axis=1))
-        return order[twins[:, None] + [0, 1]] // corners
+        return np.stack([order[twins], order[twins + 1]], axis=1) // corners
 
     def refined(self, values: Array, finer: Self) -> np.ndarray:
         """The same fields at the nodes of `finer`."""

@@ -22,8 +22,12 @@ _KINDS = {
     "twenty-four": simplices.TWENTY_FOUR,
 }
 # For each further lattice of vertices, the axes along which it lies midway between the knots.
-_CENTRES = {"crossed": [(0, 1)], "twenty-four": [(0, 1, 2), (1, 2), (0, 2), (0, 1)]}
-_TRACE, _DRAFT = (tracing.trace, tracing.trace_back), (midpoint.step, midpoint.step_back)
+_CENTRES: dict[str, list[tuple[int, ...]]] = {
+    "crossed": [(0, 1)],
+    "twenty-four": [(0, 1, 2), (1, 2), (0, 2), (0, 1)],
+}
+_TRACE: tuple[Any, Any] = tracing.trace, tracing.trace_back
+_DRAFT: tuple[Any, Any] = midpoint.step, midpoint.step_back
 
 
 class Triangulation(Tessellation):
