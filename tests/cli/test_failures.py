@@ -135,5 +135,6 @@ def test_a_local_cluster_admits_only_its_own_client():
     with Cluster(workers=1).client() as client:
         assert client.scheduler.address.startswith("tls://127.0.0.1:")
         assert client.security.require_encryption and client.submit(abs, -2).result() == 2
+        assert [*client.run(signal.getsignal, signal.SIGINT).values()] == [signal.SIG_IGN]
         connections = psutil.Process().net_connections()
         assert {c.laddr.ip for c in connections if c.status == psutil.CONN_LISTEN} == {"127.0.0.1"}

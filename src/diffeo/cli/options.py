@@ -124,6 +124,8 @@ def _local_cluster(workers: Any) -> Any:
             n_workers=checks.count(workers, "--workers"),
             threads_per_worker=1,
             env={"DIFFEO_NUM_THREADS": str(max(1, thread_count() // workers))},
+            # Ctrl-C reaches every process, and the task needs its workers in order to stop well.
+            preload=["import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"],
             host="127.0.0.1",
             security=True,
             dashboard_address="127.0.0.1:0",
