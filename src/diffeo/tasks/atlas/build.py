@@ -19,7 +19,7 @@ from diffeo.tasks.atlas import frame
 from diffeo.tasks.atlas.estimation import Estimation
 from diffeo.tasks.atlas.options import Options
 from diffeo.tasks.atlas.result import Atlas
-from diffeo.tasks.atlas.schedule import Levels, default_scale
+from diffeo.tasks.atlas.schedule import Levels, default_noise_variance, default_scale
 from diffeo.tasks.atlas.subjects import Subject, loaded, survey
 from diffeo.tasks.atlas.template import first_template
 from diffeo.tasks.choices import choose_align, choose_family, choose_loss
@@ -105,7 +105,7 @@ def build_atlas(
         chosen = choose_loss(loss, examples, atlas=True)
         first = journal.once(lambda: _complete(start or first_template(group, chosen, workers)))
         finest = space.scale if isinstance(space, Space) else scale or default_scale(family, first)
-        variance = noise_variance or chosen.noise_variance(examples)
+        variance = noise_variance or default_noise_variance(chosen, examples)
         levels = Levels(group, first, chosen, variance, finest, workers, device)
         estimate = Estimation(levels, options, family, journal, progress).run()
     return Atlas.of(estimate, levels, align, poses)

@@ -19,6 +19,7 @@ from diffeo.tasks.atlas.template import Restraint, resampled, smoother, template
 from diffeo.tasks.journal import Journal
 
 _BRIEF = 15  # Evaluations, in a stage that only prepares the next.
+_ALIGNING = 12
 _TEMPLATE_SOLVE = 4
 _INDEPENDENT_VALUES = 8
 _SMOOTHING = 10.0  # Of a signal's template, times the share of the variance that is unexplained.
@@ -61,7 +62,7 @@ class Estimation:
             )._choose_space()
             study, model = self._coarse_to_fine(estimate.model.space)
         if len(estimate.curve) and options.penalty == "points":
-            model = self._fit(study, model, "Polishing", options.iterations // (3 if study.share < 1 else 1))
+            model = self._fit(study, model, "Polishing", options.iterations // (4 if study.share < 1 else 1))
         if study.share < 1:
             study, model = self._in_full(study, model)
             model = self._fit(study, model, "Sharpening", options.iterations // 8)
@@ -71,7 +72,7 @@ class Estimation:
 
     @property
     def _grows_weight(self) -> bool:
-        """Whether the weight is only a means to choose points, and need not mean what it does in the paper."""
+        """Whether the weight only serves to choose points, and need not mean what it does in the paper."""
         options = self._options
         space = options.space if isinstance(options.space, Space) else self._first_space
         return space.groups is not None and options.sparsity == "auto" and options.penalty == "points"
@@ -132,7 +133,7 @@ class Estimation:
             model = self._on_grid_of(study, model)
             study = self._with_learned_noise(study, model, factor)
             model = self._fit(
-                replace(study, free=study.free._replace(geometry=False)), model, "Aligning", _BRIEF
+                replace(study, free=study.free._replace(geometry=False)), model, "Aligning", _ALIGNING
             )
         return self._with_learned_noise(study, model, 1), model
 

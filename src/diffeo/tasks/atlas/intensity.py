@@ -29,10 +29,14 @@ def intensity_range(image: Image, label: str) -> tuple[float, float]:
     return low, float(pooled[pooled >= pooled.mean()].mean()) if np.ptp(pooled) else low + 1
 
 
+def is_scan(grid: Grid) -> bool:
+    return grid.ndim == 3 or grid.frame == "lps"
+
+
 def common_range(ranges: Sequence[tuple[float, float]], grid: Grid) -> tuple[float, float] | None:
     """The range to bring all subjects to, or None if they are in the same units already."""
     contrasts = np.ptp(ranges, axis=1)
-    allowed = _RATIO_FOR_SCANS if grid.ndim == 3 or grid.frame == "lps" else _RATIO_FOR_PICTURES
+    allowed = _RATIO_FOR_SCANS if is_scan(grid) else _RATIO_FOR_PICTURES
     if grid.ndim == 1 or contrasts.max() <= allowed * contrasts.min():
         return None
     return median_range(ranges)

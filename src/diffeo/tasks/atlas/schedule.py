@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from diffeo.data.coerce import Data
+from diffeo.data.coerce import Data, grid_of
 from diffeo.data.image import Image
 from diffeo.data.pyramid import shrink
 from diffeo.losses.loss import Loss
 from diffeo.spaces.space import Space
 from diffeo.tasks.atlas.cohort import Cohort, SharedCohort, View
+from diffeo.tasks.atlas.intensity import is_scan
 from diffeo.tasks.atlas.subjects import Subject
 from diffeo.tasks.choices import choose_scale, sample_spacing
 from diffeo.tasks.workers import Workers
@@ -18,11 +19,12 @@ from diffeo.tasks.workers import Workers
 _MOST_HALVINGS = 3
 _FEWEST_DETAILS = 2.4  # Across the data, at the coarsest level.
 _SAMPLES_A_DETAIL = 4.0  # At a coarse level.
-_WORKING_SAMPLES_A_DETAIL = 2.5
+_WORKING_SAMPLES_A_DETAIL = 3.3
 _FEWEST_WORKING_SAMPLES = 4096
-_NODES_A_DETAIL, _WORKING_NODES_A_DETAIL = 2.5, 1.5
+_NODES_A_DETAIL, _WORKING_NODES_A_DETAIL = 2.5, 1.8
 _DETAILS_A_ROOT_SAMPLE = 1.3
-_FEWEST_IN_PILOT = 12
+_FEWEST_IN_PILOT = 8
+_NOISE_OF_SCANS = 4.0
 _PILOT_SAMPLES = 2**16
 
 
@@ -33,6 +35,12 @@ def default_scale(family: type[Space], template: Data) -> float:
         return finest
     side = template.grid.size ** (1 / template.ndim)
     return max(finest, sample_spacing(template) * np.sqrt(side) / _DETAILS_A_ROOT_SAMPLE)
+
+
+def default_noise_variance(loss: Loss, examples: Sequence[Data]) -> float:
+    """More than the loss's own for scans, since much of what differs between people is not their shape."""
+    grid = grid_of(examples[0])
+    return loss.noise_variance(examples) * (_NOISE_OF_SCANS if grid and is_scan(grid) else 1)
 
 
 def coarsenings(template: Data, scale: float) -> list[int]:

@@ -18,6 +18,7 @@ _MANY_GROUPS = 150  # Beyond this, each step halves them.
 _MOST_DOUBLINGS = 20
 _BISECTIONS = 5
 _PAST_THE_KNEE = 1.05
+_WORTH_OF_FIT = 2.0
 
 
 class Candidate(NamedTuple):
@@ -65,14 +66,16 @@ class Sparsifier:
         return found
 
     def at_knee(self, rigid_residual: float) -> Candidate:
-        """The model farthest below the line from the dense model to none, in root residual against groups."""
+        """The knee of the root residual against the number of groups.
+
+        It is where dropping 2% of the groups starts to give up more than 1% of what the warps explain.
+        """
         best = dense = self._dense
         span = np.sqrt(rigid_residual) - np.sqrt(dense.residual)
 
         def cost(candidate: Candidate) -> float:
-            return (
-                np.sqrt(candidate.residual) - np.sqrt(dense.residual)
-            ) / span + candidate.groups / dense.groups
+            fit_lost = (np.sqrt(candidate.residual) - np.sqrt(dense.residual)) / span
+            return _WORTH_OF_FIT * fit_lost + candidate.groups / dense.groups
 
         for candidate in self._descent(1) if span > 0 else ():
             best = min(best, candidate, key=cost)
