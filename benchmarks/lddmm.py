@@ -1,4 +1,4 @@
-"""LDDMM's flows and gradients beside Deformetrica's, at the default tolerance, with the choice of steps timed."""
+"""LDDMM beside Deformetrica, at the default tolerance. Our times include choosing and checking steps."""
 
 import harness
 import tracemalloc

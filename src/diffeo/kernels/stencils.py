@@ -86,12 +86,12 @@ class _Stencil:
         zipped = [k // 2 + LANES * (k % 2) for k in range(2 * LANES)]
         for _ in range(self.ndim + 1):
             if to_lanes:
-                jobs = [(2 * k, 2 * k + 1, range(odd, 2 * LANES, 2)) for odd in (0, 1) for k in range(half)]
+                jobs = [
+                    (2 * k, 2 * k + 1, [*range(odd, 2 * LANES, 2)]) for odd in (0, 1) for k in range(half)
+                ]
             else:
                 jobs = [(k, k + half, part) for k in range(half) for part in (zipped[:LANES], zipped[LANES:])]
-            vectors = [
-                self.builder.shuffle_vector(vectors[a], vectors[b], _INTS(list(c))) for a, b, c in jobs
-            ]
+            vectors = [self.builder.shuffle_vector(vectors[a], vectors[b], _INTS(c)) for a, b, c in jobs]
         return vectors
 
 

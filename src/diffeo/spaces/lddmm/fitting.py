@@ -46,7 +46,8 @@ def _interpolating(
 ) -> np.ndarray:
     """At the control points themselves, the equations are (K + prior_weight) α = velocities."""
     ridge = prior_weight + precision**0.6 * layout.crowding
-    inverse = layout.separable and layout.separable.function(lambda values: 1 / (values + ridge + 1e-3))
+    lattice = layout.separable
+    inverse = lattice.function(lambda values: 1 / (values + ridge + 1e-3)) if lattice else None
     return _solved(
         lambda momenta: gram_product(layout, momenta) + ridge * momenta, velocities, inverse, precision
     )

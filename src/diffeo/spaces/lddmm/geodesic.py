@@ -139,17 +139,7 @@ class MeshGeodesic(Geodesic):
         sizes, states = (self.rows, self.layout.count), self.states
         for done, state in enumerate(reversed(range(4 * self.most_steps))):
             mesh, field = self._kept[state] or self._field(state)
-            pulled = kernels.deposit_pulls.sum(
-                *sizes,
-                mesh.size,
-                self.dtype,
-                states,
-                cotangents,
-                state,
-                mesh.guide,
-                mesh.shape,
-                cost=2 * self._cost,
-            )
+            pulled = mesh.spread(kernels.deposit_pulls, *sizes, states, cotangents, state, effort=4)
             arguments = states, (field, mesh.blurred(pulled)), mesh.guide, *self._timing, mesh.shape
             kernels.shoot_adjoint_on_mesh(*sizes, cotangents, done, done + 1, *arguments, cost=5 * self._cost)
 

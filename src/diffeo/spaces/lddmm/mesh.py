@@ -68,11 +68,17 @@ class Mesh:
         strides = (0, self.size) if everywhere else (self.size, 0)
         self.guide = (*map(self.dtype.type, (density, *corner)), *strides)
 
+    def spread(self, kernel: Any, lattices: int, items: int, *arguments: Any, effort: float) -> Array:
+        """`(lattices, size)` sums of a `LatticeKernel` that spreads `effort` vectors for each item."""
+        cost = effort * SPREAD_NANOSECONDS[self.ndim - 1]
+        return kernel.sum(
+            lattices, items, self.size, self.dtype, *arguments, self.guide, self.shape, cost=cost
+        )
+
     def deposited(self, positions: Array, vectors: Array, jobs: Array, weights: Array) -> Array:
-        """`(len(jobs), size)` lattices. See `kernels.mesh.deposit`."""
-        arguments = positions, vectors, jobs, weights, self.guide, self.shape
-        cost = SPREAD_NANOSECONDS[self.ndim - 1] * jobs.shape[1]
-        return deposit.sum(len(jobs), positions.shape[3], self.size, self.dtype, *arguments, cost=cost)
+        """See `kernels.mesh.deposit`."""
+        arguments = positions, vectors, jobs, weights
+        return self.spread(deposit, len(jobs), positions.shape[3], *arguments, effort=jobs.shape[1])
 
     def blurred(self, lattices: Array, transposed: bool = False) -> Array:
         """The flat field of what was spread at the positions, or if `transposed`, the reverse of that.

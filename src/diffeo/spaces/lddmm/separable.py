@@ -28,7 +28,7 @@ class Separable:
         shape = [len(axis) for axis in axes]
         if max(shape) > _LONGEST_AXIS or math.prod(shape) > _MOST_NODES_PER_POINT * len(points):
             return None
-        nodes = np.ravel_multi_index(indices, shape)
+        nodes = np.asarray(np.ravel_multi_index(indices, shape))
         return (
             cls([(axis - axis[0]) / width for axis in axes], nodes) if np.bincount(nodes).max() == 1 else None
         )

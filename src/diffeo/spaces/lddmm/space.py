@@ -141,9 +141,7 @@ class LDDMM(Space, kind="lddmm"):
         where = to_host(where).astype(dtype)
         wanted = np.broadcast_to(to_host(wanted), (batch or 1, *where.shape[-2:])).astype(dtype)
         problems = [(where, wanted)] if where.ndim == 2 else zip(where, wanted[:, None], strict=True)
-        params = np.concatenate(
-            [fitting.fitted(self._layout, *problem, prior_weight) for problem in problems]
-        )
+        params = np.concatenate([fitting.fitted(self._layout, x, v, prior_weight) for x, v in problems])
         return xp.asarray(params[0] if batch is None else params, dtype)
 
     def draft(self) -> Self:

@@ -25,7 +25,7 @@ class Transport:
         self._leg_steps = max(1, _FLOATS_PER_LEG // (4 * count * ndim + carrier.floats_per_step + 1))
         self._starts = []
         for leg in range(-(-geodesic.most_steps // self._leg_steps)):
-            self._last_leg = None  # Frees its memory for the next.
+            self._last_leg: Any = None  # Frees its memory for the next.
             self._starts.append(position)
             self._last_leg = self._travel(leg)
             position = self._last_leg[0][:, -1].copy()
