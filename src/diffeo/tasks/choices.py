@@ -34,8 +34,8 @@ class _Family(NamedTuple):
 
 
 _FAMILIES = {
-    "cpab": _Family("diffeo.spaces.cpab", "CPAB", (2, 2, 1.7), (32, 64, 56), (32, 24, 12), 1.0),
-    "lddmm": _Family("diffeo.spaces.lddmm", "LDDMM", (3, 3, 2.4), (16, 40, 40), (16, 16, 8), 0.7),
+    "cpab": _Family("diffeo.spaces.cpab", "CPAB", (2, 2, 1.8), (32, 64, 54), (32, 24, 12), 1.0),
+    "lddmm": _Family("diffeo.spaces.lddmm", "LDDMM", (3, 3, 2.5), (16, 40, 38), (16, 12, 8), 0.7),
 }
 FAMILIES = ("auto", *_FAMILIES)
 

@@ -13,7 +13,7 @@ from diffeo.tasks.matching import Matching
 _FLATTEST = 1e-7  # Directions in which the prior is flatter than this share of its steepest are not resolved.
 _SPARE_STEPS = 1.25
 _MISFIT_ERROR = 0.3
-_DRAFTS = 5
+_DRAFTS = 6
 _WILD = 1e6  # A squared length past which only a diverging path goes.
 _PROBES_PER_DETAIL = 2
 
@@ -38,14 +38,15 @@ class Density:
         The step count is then fixed, since one that followed the state would make the density jump.
         """
         params, draft = self.params(x), self.space.draft()
-        rough, fine = (math.ceil(_SPARE_STEPS * space.steps(params).max()) for space in (draft, self.space))
-        self._flowing, self._steps = self.space, np.full(1, fine)
-        exact = self.misfit(x)
-        for steps in () if draft is self.space else rough * 2 ** np.arange(_DRAFTS):
-            self._flowing, self._steps = draft, np.full(1, steps)
-            if np.abs(self.misfit(x) - exact).max() < _MISFIT_ERROR * temperature:
-                return
-        self._flowing, self._steps = self.space, np.full(1, fine)
+        fine = np.full(1, math.ceil(_SPARE_STEPS * self.space.steps(params).max()))
+        self._flowing, self._steps = self.space, fine
+        exact, fewest = self.misfit(x), draft.steps(0 * params[:1])
+        for doublings in range(0 if draft is self.space else _DRAFTS):
+            self._flowing, self._steps = draft, fewest * 2**doublings
+            with np.errstate(over="ignore", invalid="ignore"):
+                if np.abs(self.misfit(x) - exact).max() < _MISFIT_ERROR * temperature:
+                    return
+        self._flowing, self._steps = self.space, fine
 
     def loss(self, x: np.ndarray) -> np.ndarray:
         return self._match(self._flowing, self.params(x), steps=self._steps_for(x), gradient=False).values
