@@ -107,7 +107,7 @@ def test_a_file_that_changes_in_mid_run_is_noticed(blobs, tmp_path, monkeypatch)
         )
 
 
-def test_workers_that_come_and_go_give_the_same_atlas(blob_files, unbroken, assert_same_atlas):
+def test_workers_that_come_and_go_give_the_same_atlas(blob_files, assert_same_atlas):
     distributed = pytest.importorskip("distributed")
     settings = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with distributed.LocalCluster(n_workers=2, **settings) as cluster, distributed.Client(cluster) as client:
@@ -119,9 +119,16 @@ def test_workers_that_come_and_go_give_the_same_atlas(blob_files, unbroken, asse
         def kill_one():
             os.kill(min(client.run(os.getpid).values()), signal.SIGKILL)
 
-        listeners = after_iterations(10, add_one), after_iterations(25, kill_one)
+        listeners = after_iterations(4, add_one), after_iterations(10, kill_one)
+        options = {"sparsity": 0, "iterations": 6}
         atlas = diffeo.build_atlas(
-            blob_files, client=client, progress=lambda p: [f(p) for f in listeners], **OPTIONS
+            blob_files, client=client, progress=lambda p: [f(p) for f in listeners], **options
         )
-        assert_same_atlas(atlas, unbroken)
+        assert_same_atlas(atlas, diffeo.build_atlas(blob_files, **options))
         np.testing.assert_array_equal(atlas.encode(blob_files, client=client), atlas.encode(blob_files))
+
+        pairs = [blob_files[:2], blob_files[2:4]]
+        for pair, result in zip(
+            pairs, diffeo.register_many(pairs, client=client, space="lddmm"), strict=True
+        ):
+            np.testing.assert_array_equal(result.params, diffeo.register(*pair, space="lddmm").params)

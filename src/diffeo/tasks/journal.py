@@ -81,6 +81,8 @@ class Journal:
         """Marks long work during which the state is whole, so that a signal need not wait for its end."""
         self._is_waiting = True
         try:
+            if self._signal is not None:
+                raise _Signalled
             yield
         finally:
             self._is_waiting = False

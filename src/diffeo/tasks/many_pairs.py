@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from diffeo.errors import InputError
-from diffeo.tasks.atlas.subjects import absolute, loaded
+from diffeo.tasks.atlas.subjects import absolute
 from diffeo.tasks.register import Registration, register
 from diffeo.tasks.workers import workers_for
 
@@ -22,4 +22,4 @@ def register_many(pairs: Iterable[tuple[Any, Any]], client: Any = None, **option
 
 
 def _register_pair(moving: Any, fixed: Any, **options: Any) -> Registration:
-    return register(loaded(moving), loaded(fixed), **options)
+    return register(moving, fixed, **options)

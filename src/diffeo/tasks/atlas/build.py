@@ -45,7 +45,7 @@ def build_atlas(
     client: Any = None,
     *,
     move_points: bool = True,
-    iterations: int = 100,
+    iterations: int = 60,
     device: str = "cpu",
     progress: Listener | None = None,
 ) -> Atlas:

@@ -62,10 +62,10 @@ class Estimation:
             )._choose_space()
             study, model = self._coarse_to_fine(estimate.model.space)
         if len(estimate.curve) and options.penalty == "points":
-            model = self._fit(study, model, "Polishing", options.iterations // (4 if study.share < 1 else 1))
+            model = self._fit(study, model, "Polishing", options.iterations // (2 if study.share < 1 else 1))
         if study.share < 1:
             study, model = self._in_full(study, model)
-            model = self._fit(study, model, "Sharpening", options.iterations // 8)
+            model = self._fit(study, model, "Sharpening", options.iterations // 5)
         if study.subjects.cohort.view.stride > 1:
             study = replace(study, subjects=self._levels.in_full(is_exact=True).subjects)
         return estimate._replace(model=self._measured(study, model), noise_variance=study.noise_variance)

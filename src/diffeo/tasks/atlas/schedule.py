@@ -17,7 +17,7 @@ from diffeo.tasks.choices import choose_scale, sample_spacing
 from diffeo.tasks.workers import Workers
 
 _MOST_HALVINGS = 3
-_FEWEST_DETAILS = 2.4  # Across the data, at the coarsest level.
+_FEWEST_DETAILS = 2.0  # Across the data, at the coarsest level.
 _SAMPLES_A_DETAIL = 4.0  # At a coarse level.
 _WORKING_SAMPLES_A_DETAIL = 3.3
 _FEWEST_WORKING_SAMPLES = 4096
