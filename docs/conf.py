@@ -35,7 +35,9 @@ _PAPER_ORDER = """shooting moving_points three_shapes usps_study new_digits prio
 
 
 def paper_order(file):
-    return _PAPER_ORDER.split().index(Path(file).stem.removeprefix("plot_"))
+    """Other scripts come last."""
+    name = Path(file).stem.removeprefix("plot_")
+    return [*_PAPER_ORDER.split(), name].index(name), name
 
 
 def quick_mode(gallery_conf, script_vars):
@@ -48,12 +50,18 @@ def has_its_data(script):
 
 
 def as_plain_text(app, what, name, obj, options, lines):
-    """Outside backticks, a docstring's bars and stars are mathematics, not markup."""
-    lines[:] = [re.sub(r"`[^`]*`|([|*])", lambda m: "\\" + m[1] if m[1] else m[0], line) for line in lines]
+    """Outside backticks, a docstring's bars and stars are mathematics. A plural's s may follow backticks."""
+    escaped = re.sub(r"`[^`]*`|([|*])", lambda m: "\\" + m[1] if m[1] else m[0], "\n".join(lines))
+    lines[:] = re.sub(r"(`\w+`)(?=\w)", r"\1\\ ", escaped).split("\n")
+
+
+def is_generated_by_sklearn(app, what, name, obj, skip, options):
+    return True if re.fullmatch(r"set_\w+_request", name) else None
 
 
 def setup(app):
     app.connect("autodoc-process-docstring", as_plain_text, priority=400)
+    app.connect("autodoc-skip-member", is_generated_by_sklearn)
 
 
 sphinx_gallery_conf = {

@@ -2,10 +2,10 @@
 The accuracy of integration
 ===========================
 
-CPAB paper, Table 2. On a line, 100 fields from the prior move 50 random points. The paper's algorithm errs 3 to
-13% less than 100 modified-Euler steps. diffeo follows each point from cell to cell in closed form, so only
-rounding is left. The reference is extrapolated from 400 and 800 steps, and what separates diffeo from it
-is the reference's own error.
+CPAB paper, Table 2. On a line, 100 fields from the prior move 50 random points. The paper's algorithm errs
+3 to 13% less than 100 modified-Euler steps. diffeo follows each point from cell to cell in closed form, so
+only rounding is left. The reference is extrapolated from 400 and 800 steps, and what separates diffeo from
+it is the reference's own error.
 """
 
 import matplotlib.pyplot as plt

@@ -8,7 +8,7 @@ residual that a Wilcoxon test finds significant at 1%.
 
 Every digit has the 520 training images that this takes. Most have fewer than 260 test images, so each set
 draws its 10 at random, and test sets may overlap. The paper does not state its range of intensities. With
-digits in [0, 1], it takes weights up to 3,000, not 1,000, to remove every control point.
+digits in [0, 1], it takes weights up to 2,000, not 1,000, to remove the control points.
 
 The whole study builds 5,460 atlases. This page is the quick mode::
 
@@ -30,45 +30,44 @@ parser = argparse.ArgumentParser()
 parser.add_argument("--quick", action="store_true", help="one digit, two sets and five weights")
 parser.add_argument("--digits", type=int, nargs="+", default=range(10), choices=range(10))
 parser.add_argument("--sets", type=int, default=26, choices=range(1, 27))
-parser.add_argument("--step", type=int, default=150, help="between weights, from 0 to 3000")
+parser.add_argument("--step", type=int, default=100, help="between weights, from 0 to 2000")
 options = parser.parse_args()
 if options.quick:
-    options.digits, options.sets, options.step = [2], 2, 750
+    options.digits, options.sets, options.step = [2], 2, 500
 
-usps, weights = public_data.load("usps/usps.npz"), np.arange(0, 3001, options.step)
+usps, weights = public_data.load("usps/usps.npz"), np.arange(0, 2001, options.step)
 space = diffeo.LDDMM(diffeo.Grid.spanning([(0, 15), (0, 15)], (6, 6)).points(), kernel_width=3, amplitude=1)
+settings = {"penalty": "momenta", "noise_variance": 1e-3, "template_width": 1.1}
 
 
 def trial(training, test, weight):
-    atlas = diffeo.build_atlas(
-        training, space, weight, penalty="momenta", noise_variance=1e-3, template_width=1.1
-    )
-    errors = np.asarray(atlas.decode(atlas.encode(test))) - test
-    return atlas, (errors**2).sum(axis=(1, 2))
+    """The number of control points, and each test image's residual."""
+    try:
+        atlas = diffeo.build_atlas(training, space, float(weight), **settings)
+    except diffeo.DiffeoError as error:
+        if "no control points" not in str(error):
+            raise
+        return 0, ((training.mean(axis=0) - test) ** 2).sum(axis=(1, 2))
+    return atlas.space.groups, ((np.asarray(atlas.decode(atlas.encode(test))) - test) ** 2).sum(axis=(1, 2))
 
 
 rows = len(options.digits)
 figure, axes = plt.subplots(rows, 3, figsize=(10, 2.8 * rows), layout="constrained", squeeze=False)
 for digit, (left, middle, right) in zip(options.digits, axes, strict=True):
     rng = np.random.default_rng(digit)
-    pool, unseen = (
-        rng.permutation(usps[f"x_{part}"][usps[f"y_{part}"] == digit]) for part in ("train", "test")
-    )
-    splits = [
-        (pool[20 * k : 20 * k + 20], rng.choice(unseen, 10, replace=False)) for k in range(options.sets)
-    ]
-    trials = [[trial(*split, float(weight)) for split in splits] for weight in weights]
-    points = np.array([[atlas.space.groups for atlas, _ in row] for row in trials])
+    pool = rng.permutation(usps["x_train"][usps["y_train"] == digit])[:520].reshape(26, 20, 16, 16)
+    unseen = usps["x_test"][usps["y_test"] == digit]
+    splits = [(training, rng.choice(unseen, 10, replace=False)) for training in pool[: options.sets]]
+    trials = [[trial(*split, weight) for split in splits] for weight in weights]
+    points = np.array([[count for count, _ in row] for row in trials])
     residuals = np.array([np.concatenate([errors for _, errors in row]) for row in trials])
-    rises = [wilcoxon(change, alternative="greater").pvalue < 0.01 for change in np.diff(residuals, axis=0)]
+    rises = [c.any() and wilcoxon(c, alternative="greater").pvalue < 0.01 for c in np.diff(residuals, axis=0)]
 
-    for weight, count, residual, rose in zip(weights, points, residuals, [False, *rises], strict=True):
-        print(
-            f"digit {digit}, γ {weight:4}: {count.mean():4.1f} points, residual {residual.mean():.2f}",
-            "↑" * int(rose),
-        )
-    shown, _ = trials[len(weights) // 2][0]
-    plot.control_points(shown.space, over=shown.template, ax=left).set_title(f"γ = {shown.sparsity:g}")
+    for weight, count, errors, rose in zip(weights, points, residuals, [False, *rises], strict=True):
+        print(f"digit {digit}, γ {weight:4}: {count.mean():4.1f} points, residual", end=" ")
+        print(f"{errors.mean():.2f}", "(a significant rise)" if rose else "")
+    shown = diffeo.build_atlas(pool[0], space, 400.0, **settings)
+    plot.control_points(shown.space, over=shown.template, ax=left).set_title("γ = 400")
     middle.errorbar(weights, points.mean(axis=1), points.std(axis=1), marker="o")
     middle.set(xlabel="γ", ylabel="control points")
     right.plot(weights, residuals.mean(axis=1), "o-")

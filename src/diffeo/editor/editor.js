@@ -22,20 +22,24 @@ const LAYOUT = `
       <button name="undo">Undo</button><button name="redo">Redo</button><button name="reset">Reset</button>
     </div>
     <div class="buttons"><button name="picture">Save picture</button><button name="warp">Save warp</button></div>
-    <p class="status" role="status">Starting. The first time, this compiles for a few seconds.</p>
+    <p class="status" role="status"></p>
   </aside>
 </div>`;
 
 const CONTINUOUS = new Set(["drag", "time", "modes"]);
+const DELAY = "Working. The first use of a space compiles it, which takes a few seconds.";
 const GRAB_PIXELS = 12;
 
 // One request is under way at a time. While it is, a newer position replaces the one that waits.
-function connect(model, show) {
+function connect(model, show, showDelay) {
   const waiting = [];
-  let busy = false;
+  let [busy, timer] = [false, 0];
   const next = () => {
+    clearTimeout(timer);
     busy = waiting.length > 0;
-    if (busy) model.send(waiting.shift());
+    if (!busy) return;
+    timer = setTimeout(showDelay, 700);
+    model.send(waiting.shift());
   };
   model.on("msg:custom", (frame) => {
     next();
@@ -132,7 +136,7 @@ function render({ model, el }) {
   const find = (selector) => el.querySelector(selector);
   const control = (name) => find(`[name="${name}"]`);
   const [root, stage, modes, handles] = [find(".diffeo-editor"), find(".stage"), find(".for-modes"), []];
-  const enqueue = connect(model, show);
+  const enqueue = connect(model, show, () => (find(".status").textContent = DELAY));
   const send = (request) => ((root.ariaBusy = true), enqueue(request));
 
   // Controls follow a frame only when no newer request waits, or they would jump back under the hand.

@@ -61,6 +61,7 @@ class PictureSession(Session[Edit]):
         nowhere = np.empty((0, 2), view.dtype)
         super().__init__(image, self._solved(Settings(space), nowhere, nowhere))
         self.actions |= {
+            "show": self._warm_up,
             "add": self._add,
             "drag": self._drag,
             "remove": self._remove,
@@ -103,6 +104,11 @@ class PictureSession(Session[Edit]):
         levels = resample(self._preview.array[None], self._preview.grid, origins[None])
         return levels.reshape(self._preview.array.shape)
 
+    def _warm_up(self, request: Message) -> None:
+        """Load or compile the solver's kernels now, and not in the middle of the first drag."""
+        centre = self._position({"at": [0.5, 0.5]})[None]
+        self._solver(self.edit.settings).solve(centre, centre + self._pixel)
+
     def _add(self, request: Message) -> None:
         """Pin the point that is now under the cursor, which leaves the picture as it is."""
         if len(self.edit.sources) >= _MOST_HANDLES:
@@ -124,7 +130,9 @@ class PictureSession(Session[Edit]):
 
     def _remove(self, request: Message) -> None:
         kept = np.arange(len(self.edit.sources)) != self._index(request)
-        self.change(self._solved(self.edit.settings, self.edit.sources[kept], self.edit.targets[kept]))
+        sources, targets = self.edit.sources[kept], self.edit.targets[kept]
+        landing = self._solver(self.edit.settings).follow(self.edit.params, sources, targets, settle=True)
+        self.change(Edit(self.edit.settings, sources, targets, landing.params))
 
     def _settings(self, request: Message) -> None:
         boundary = checks.one_of(request.get("boundary"), ("sliding", "fixed", "free"), "boundary")

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from diffeo.data.image import Image
+from diffeo.kernels.devices import to_host
 from diffeo.plot.scene import Key
 
 BLUE, ORANGE, GREEN, MAGENTA, GREY, INK = "#2f7fd9", "#f28218", "#1fa971", "#d1449c", "#9aa3b0", "#273142"
@@ -32,9 +33,9 @@ def is_colour(image: Image) -> bool:
 
 def window(image: Image) -> tuple[float, float]:
     """The values to show as black and as white. A few extreme values do not decide them."""
-    if is_colour(image) and image.array.dtype == np.uint8:
+    if image.ndim == 2 and image.array.dtype == np.uint8 and (is_colour(image) or image.array.max() > 127):
         return 0.0, 255.0
-    values = np.asarray(image.channels()[: 3 if is_colour(image) else 1]).ravel()
+    values = to_host(image.channels()[: 3 if is_colour(image) else 1]).ravel()
     # A prime stride does not fall into step with the rows.
     values = values[:: 1 if len(values) < 10**6 else 31].astype(float)
     values = values[np.isfinite(values)]

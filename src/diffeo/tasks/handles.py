@@ -9,9 +9,10 @@ from diffeo.kernels.threads import serial_blas
 from diffeo.spaces.space import Space
 
 _MOST_STEPS = 96  # Of integration. A handle that needs a more violent warp stays short of its target.
-_CORRECTIONS = 12
+_CORRECTIONS = 16
 _HALVINGS = 5
 _RELAXATIONS = 12
+_MOST_STAGES = 8
 
 
 class Landing(NamedTuple):
@@ -35,41 +36,58 @@ class Handles:
     @serial_blas()
     def __init__(self, space: Space, precision: float) -> None:
         self.space, self.precision = space, precision
+        self._draft = space.draft()
         basis = np.eye(space.dim).reshape(-1, *space.shape)
         self._covariance = np.linalg.pinv(space.precision(basis).reshape(space.dim, -1), hermitian=True) / 2
 
     @serial_blas()
     def solve(self, sources: np.ndarray, targets: np.ndarray) -> Landing:
-        """The warp of least energy, found from nothing."""
-        landing = Landing(np.zeros(self.space.shape, sources.dtype), targets - sources)
+        """The warp of least energy, found from nothing by moving the targets out in stages."""
+        params, moves = np.zeros(self.space.shape, sources.dtype), targets - sources
         if len(sources) == 0:
-            return landing
-        mean = self.space.condition(sources, targets - sources, self.precision**2)
-        landing = self._correct(self._towards(landing, mean, sources, targets) or landing, sources, targets)
-        for _ in range(_RELAXATIONS):
-            relaxed = self._relax(landing, sources, targets)
-            if relaxed is landing:
-                break
-            landing = relaxed
-        return landing
+            return Landing(params, moves)
+        stages = int(np.clip(3 * np.abs(moves).max() / self.space.scale + 1, 1, _MOST_STAGES))
+        mean = self.space.condition(sources, moves / stages, self.precision**2)
+        if first := self._towards(Landing(params, moves / stages), mean, sources, sources + moves / stages):
+            params = first.params
+        for stage in range(1, stages):
+            params = self.follow(params, sources, sources + moves * (stage / stages)).params
+        return self.follow(params, sources, targets, settle=True)
 
     @serial_blas()
-    def follow(self, params: np.ndarray, sources: np.ndarray, targets: np.ndarray) -> Landing:
-        """The same from the last parameters, after the targets have moved a little."""
-        landing = Landing(params, targets - self.space.exp(params)(sources))
-        return self._relax(self._correct(landing, sources, targets), sources, targets)
+    def follow(
+        self, params: np.ndarray, sources: np.ndarray, targets: np.ndarray, settle: bool = False
+    ) -> Landing:
+        """The same from earlier parameters. Without `settle`, the energy falls by one step in each call."""
+        if len(sources) == 0:
+            return self.solve(sources, targets)
+        landing = self._correct(Landing(params, targets - self.space.exp(params)(sources)), sources, targets)
+        for _ in range(_RELAXATIONS if settle else 1):
+            earlier, landing = landing, self._relax(landing, sources, targets)
+            if landing is earlier:
+                break
+        return landing
 
-    def _correct(self, landing: Landing, sources: np.ndarray, targets: np.ndarray) -> Landing:
-        """Gauss-Newton steps of least energy, until the handles land or come no nearer."""
+    def _correct(
+        self, landing: Landing, sources: np.ndarray, targets: np.ndarray, gain: np.ndarray | None = None
+    ) -> Landing:
+        """Gauss-Newton steps of least energy, until the handles land or come no nearer.
+
+        A linearisation's `gain` serves again for as long as its steps remove most of the miss.
+        """
         for _ in range(_CORRECTIONS):
             if landing.miss <= self.precision:
                 break
-            # Trusting the targets less while they are far keeps the steps short where handles conflict.
-            _, gain = self._linearise(landing.params, sources, max(self.precision, 0.02 * landing.miss))
+            is_fresh = gain is None
+            if gain is None:
+                # Trusting the targets less while they are far keeps the steps short where handles conflict.
+                _, gain = self._linearise(landing.params, sources, max(self.precision, 0.02 * landing.miss))
             nearer = self._towards(landing, landing.params + gain @ landing.misses.ravel(), sources, targets)
-            if nearer is None:
+            if nearer is None and is_fresh:
                 break
-            landing = nearer
+            if nearer is None or nearer.miss > 0.3 * landing.miss:
+                gain = None
+            landing = nearer or landing
         return landing
 
     def _relax(self, landing: Landing, sources: np.ndarray, targets: np.ndarray) -> Landing:
@@ -84,7 +102,7 @@ class Handles:
                 or (trial := self._try(params, sources, targets)) is None
             ):
                 continue
-            trial = self._correct(trial, sources, targets)
+            trial = self._correct(trial, sources, targets, gain)
             if trial.miss <= max(self.precision, landing.miss) and self.space.energy(trial.params) < energy:
                 return trial
         return landing
@@ -116,6 +134,9 @@ class Handles:
     def _try(self, params: np.ndarray, sources: np.ndarray, targets: np.ndarray) -> Landing | None:
         params = params.astype(sources.dtype)
         try:
+            # The draft's count is a quick estimate, which spares a wild trial the exact one.
+            if self._draft.steps(params[None])[0] > _MOST_STEPS:
+                return None
             steps = self.space.steps(params[None])
         except LimitError:
             return None
