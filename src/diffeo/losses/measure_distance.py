@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from diffeo.data.grid import Grid
-from diffeo.data.interpolation import Sampler
 from diffeo.kernels import measures as kernels
-from diffeo.kernels.devices import Array, namespace, to_host
+from diffeo.kernels.devices import Array, kernel_ready, namespace, to_host
+from diffeo.kernels.lanes import LANES
+from diffeo.kernels.measure_lattice import gather, spread
 from diffeo.kernels.threads import serial_blas
 
-_NODES_PER_WIDTH = 3
+_NODES_PER_WIDTH = 2.5
 _TAPS = 40  # The lattice's kernel is below rounding this many nodes out.
 _MOST_NODES = 2**23
 
@@ -47,7 +47,7 @@ class MeasureDistance:
         within_reach = np.minimum(1, 3 * kernels.REACH * _NODES_PER_WIDTH / np.sort(lengths)[-2:]).prod()
         pair_nanoseconds = 0.7 * cells * (cells + self._cells) * within_reach
         nodes = lengths.prod()
-        per_channel = 2 * 4 ** len(lengths) * cells + nodes * (2 + 0.04 * lengths.sum())
+        per_channel = 0.5 * 4 ** len(lengths) * cells + nodes * (2 + 0.04 * lengths.sum())
         if nodes > _MOST_NODES or pair_nanoseconds < 100_000 + self._lattice.channels * per_channel:
             return self._pairs(moving)
         return self._lattice(moving, box)
@@ -101,13 +101,18 @@ def _potential(targets: Array, sources: Array, boxes: Array) -> Array:
     return out
 
 
+class _Lattice(NamedTuple):
+    frame: Array
+    shape: tuple[int, ...]
+
+
 class LatticeSum:
     """Spreads the measures' difference on a lattice by cubic B-splines, and convolves it there."""
 
     def __init__(self, fixed: Measure, width: float, channels: int) -> None:
         self._fixed, self._spacing, self.channels = fixed, width / _NODES_PER_WIDTH, channels
         self._bounds = _bounds(fixed.centres)
-        self._latest: tuple[bytes, Sampler, Array, list[Array]] | None = None
+        self._latest: tuple[bytes, _Lattice, Array, list[Array]] | None = None
 
     def box(self, centres: Array) -> np.ndarray:
         """`(2, ndim)`: the first and last nodes around both measures. It moves in jumps, so it is reused."""
@@ -116,28 +121,55 @@ class LatticeSum:
         return np.array([2 * np.floor(np.minimum(low, -1) / 2) - 1, 2 * np.ceil(high / 2) + 2])
 
     def __call__(self, moving: Measure, box: np.ndarray) -> tuple[Any, Measure]:
-        xp = namespace(moving.centres)
-        sampler, spread_fixed, convolutions = self._prepared(box)
-        centres, features = moving.centres[None], moving.features[None, : self.channels]
-        difference = sampler.splat(centres, features)
+        xp, (count, ndim) = namespace(moving.centres), moving.centres.shape
+        lattice, spread_fixed, convolutions = self._prepared(box)
+        difference = self._spread(moving, lattice)
         difference -= spread_fixed
-        field = _convolved(difference, convolutions)
-        d_features = xp.zeros_like(moving.features)
-        d_features[: self.channels] = 2 * sampler.sample(field, centres)[0]
-        d_centres = 2 * sampler.points_gradient(field, centres, features)[0]
+        masks, totals = self._tables
+        terms = xp.empty((count, 3 + len(masks), LANES), difference.dtype)
+        with serial_blas():
+            field = _convolved(difference, convolutions)
+            gather(
+                1,
+                count,
+                terms,
+                field,
+                moving.centres,
+                moving.features[: self.channels],
+                masks,
+                *lattice,
+                cost=80.0,
+            )
+            sums = terms.reshape(count, -1) @ totals
         difference *= field
-        return difference.sum(dtype=np.float64), Measure(d_centres, d_features)
+        return difference.sum(dtype=np.float64), Measure(sums[:, 3 - ndim : 3], sums[:, 3:].T)
 
-    def _prepared(self, box: np.ndarray) -> tuple[Sampler, Array, list[Array]]:
+    @cached_property
+    def _tables(self) -> tuple[Array, Array]:
+        """The kernels' masks, and the matrix that adds up the gathered terms into the gradient."""
+        chunks = -(-4 * self.channels // LANES)
+        tap, channel = np.divmod(np.arange(chunks * LANES).reshape(chunks, 1, LANES), self.channels)
+        holds_channel = (channel == np.arange(6)[:, None]) & (tap < 4)
+        masks = np.concatenate([tap == np.arange(4)[:, None], holds_channel], axis=1)
+        totals = np.zeros((3 + chunks, LANES, 9))
+        totals[:3, :, :3] = 2 / self._spacing * np.eye(3)[:, None]
+        totals[3:, :, 3:] = 2 * holds_channel.swapaxes(1, 2)
+        xp, dtype = namespace(self._fixed.centres), self._fixed.centres.dtype
+        return kernel_ready(masks, dtype, xp), kernel_ready(totals.reshape(-1, 9), dtype, xp)
+
+    def _spread(self, measure: Measure, lattice: _Lattice) -> Array:
+        size, centres = math.prod(lattice.shape) * self.channels + LANES, measure.centres
+        arguments = centres, measure.features[: self.channels], self._tables[0], *lattice
+        return spread.sum(1, len(centres), size, centres.dtype, *arguments, cost=60.0)[0]
+
+    def _prepared(self, box: np.ndarray) -> tuple[_Lattice, Array, list[Array]]:
         latest = self._latest
         if latest is None or latest[0] != box.tobytes():
-            centres, features = self._fixed
-            shape = (box[1] - box[0] + 1).astype(int).tolist()
-            grid = Grid(shape, spacing=self._spacing, origin=self._bounds[0] + self._spacing * box[0])
-            sampler = Sampler(grid, "cubic")
-            spread = sampler.splat(centres[None], features[None, : self.channels])
-            convolutions = [namespace(centres).asarray(_convolution(n), centres.dtype) for n in shape]
-            latest = self._latest = box.tobytes(), sampler, spread, convolutions
+            xp, dtype = namespace(self._fixed.centres), self._fixed.centres.dtype
+            frame = np.append(self._bounds[0] + self._spacing * box[0], 1 / self._spacing)
+            lattice = _Lattice(xp.asarray(frame, dtype), tuple((box[1] - box[0] + 1).astype(int).tolist()))
+            convolutions = [xp.asarray(_convolution(n), dtype) for n in lattice.shape]
+            latest = self._latest = box.tobytes(), lattice, self._spread(self._fixed, lattice), convolutions
         return latest[1:]
 
 
@@ -147,12 +179,13 @@ def _bounds(centres: Array) -> np.ndarray:
     return to_host(xp.stack([columns.min(axis=1), columns.max(axis=1)])).astype(float)
 
 
-@serial_blas()
 def _convolved(values: Array, convolutions: list[Array]) -> Array:
-    result = values.reshape(-1, len(convolutions[-1])) @ convolutions[-1]
-    for axis, matrix in enumerate(convolutions[:-1], start=2):
-        result = matrix @ result.reshape(-1, len(matrix), math.prod(values.shape[axis + 1 :]))
-    return result.reshape(values.shape)
+    """Of a flat lattice with its channels last, and its spare zeros."""
+    xp, result, lines = namespace(values), values[:-LANES], 1
+    for matrix in convolutions:
+        result = matrix @ result.reshape(lines, len(matrix), -1)
+        lines *= len(matrix)
+    return xp.concatenate([result.ravel(), values[-LANES:]])
 
 
 def _convolution(length: int) -> np.ndarray:
