@@ -15,7 +15,7 @@ from diffeo.kernels.windows import window_sums
 from diffeo.losses.images import ImageLoss, mean_and_deviation, standard_targets
 from diffeo.losses.loss import Comparison
 
-VARIANCE_FLOOR = 3e-2  # As a share of the whole image's variance.
+VARIANCE_FLOOR = 2e-2  # As a share of the whole image's variance.
 _LARGEST_RADIUS = 16
 _TINY = 1e-6
 

@@ -24,7 +24,7 @@ from diffeo.tasks.region import corners
 from diffeo.tasks.schedule import Level
 
 # When an image is balanced against the warp: the weight of ∫|∇v|², and that of strained cells beside it.
-_ROUGHNESS = 0.27
+_ROUGHNESS = 0.3
 _RIGIDITY = 15.0
 _LEAST_TO_THIN = 5000  # Samples. Smaller grids are flowed whole.
 _MEMORY = 5
