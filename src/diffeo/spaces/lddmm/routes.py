@@ -13,8 +13,10 @@ LEAST_DENSITY = 2.0
 DRAFT_DENSITIES = (3.0, 2.0, 1.5)  # In 1, 2 and 3 dimensions, where the cost grows ever faster with it.
 # A lattice must save this factor, to make up for its error and for the compiling of more kernels.
 _WORTHWHILE = 1.5
+_FEW_POINTS = 40
 _LAUNCH_NANOSECONDS = 100_000
-_GPU_LAUNCH_NANOSECONDS = 1e8  # A core's time for the pairs that a GPU sums while a lattice is set up.
+_GPU_FEW_POINTS = 40
+_LAUNCH_NANOSECONDS = 1.5e8  # A core's time for the pairs that a GPU sums while a lattice is set up.
 # A lattice's error is at most factor × size × (steps at a tolerance of 1%)^power / density⁴, as measured on
 # random geodesics. These factors and powers leave it about a fifth of the tolerance.
 _CARRYING_ERROR, _SHOOTING_ERROR = (0.35, 0.5), (0.6, 1.5)
@@ -41,7 +43,8 @@ def shoots_on_mesh(layout: Layout, density: float, on_gpu: bool) -> bool:
 
 def carries_on_mesh(layout: Layout, points: int, density: float) -> bool:
     directly = 3 * PAIR_NANOSECONDS * layout.neighbours * points
-    if directly < _LAUNCH_NANOSECONDS / 5:
+    # With few control points a lattice gains little, and a small job would not repay its compiling.
+    if directly < _LAUNCH_NANOSECONDS * (20 if layout.count <= _FEW_POINTS else 0.2):
         return False
     floats = layout.lattice_floats(density, everywhere=True)
     on_mesh = blur_nanoseconds(floats, layout.ndim, density)
