@@ -29,7 +29,6 @@ class Sampler:
         self._taps = (0,) * (4 if interpolation == "cubic" else 2)
         self._cost = 3.0 + len(self._taps) ** grid.ndim
         self._in_lanes = len(self._taps) == 2 and grid.shape[-1] > 1
-        self._even_grid = grid if grid.axes is None else Grid(grid.shape)
 
     def coefficients(self, values: Array) -> Array:
         """What `sample` must read in order to pass through `values`."""
@@ -106,7 +105,7 @@ class Sampler:
         """The points, frame and shape, as the kernels take them."""
         if self.grid.axes is not None:
             points = self._uneven_indices(points)[0]
-        return points, _frame(self._even_grid, points.dtype), self.grid.shape
+        return points, _frame(self.grid if self.grid.axes is None else None, points.dtype), self.grid.shape
 
     def _uneven_indices(self, points: Array) -> tuple[Array, Array]:
         """Fractional indices, and their slopes along each axis."""
@@ -124,11 +123,12 @@ class Sampler:
 
 
 @lru_cache(64)
-def _frame(grid: Grid, dtype: np.dtype) -> tuple[Any, ...]:
-    """The map from the world to a grid's axes, as the kernels take it."""
-    frame = np.zeros((4, 3), dtype)
-    frame[0, : grid.ndim] = grid.affine[:-1, -1]
-    frame[1 : grid.ndim + 1, : grid.ndim] = grid.inverse_affine[:-1, :-1]
+def _frame(grid: Grid | None, dtype: np.dtype) -> tuple[Any, ...]:
+    """The map from the world to a grid's axes, as the kernels take it. Without a grid, the identity."""
+    frame = np.eye(4, 3, -1, dtype)
+    if grid is not None:
+        frame[0, : grid.ndim] = grid.affine[:-1, -1]
+        frame[1 : grid.ndim + 1, : grid.ndim] = grid.inverse_affine[:-1, :-1]
     return tuple(frame.flat)
 
 

@@ -154,6 +154,14 @@ class Space(Storable, ABC):
         """The space with details half the size, and the same field in it."""
         raise InputError(f"{type(self).__name__} has no finer space.")
 
+    def refine_over(self, data: Sequence[Data], params: Array) -> tuple[Self, Array]:
+        """`refine`, but points that can move are laid afresh, so that they follow `data` closely."""
+        if self.geometry is None:
+            return self.refine(params)
+        finer = self.for_data(data, self.scale / 2)
+        nodes = kernel_ready(finer.geometry, params.dtype, namespace(params))
+        return finer, finer.project(nodes, self.velocity(params, nodes))
+
     @property
     def geometry(self) -> np.ndarray | None:
         """The part of the space that can be learned, in world units, if there is one."""

@@ -5,6 +5,7 @@ Subjects are the leaves of a fixed binary tree. A job takes a whole subtree, and
 
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -77,9 +78,13 @@ class Cohort:
     def __init__(self, subjects: Sequence[Subject], template: Data, view: View) -> None:
         self.subjects, self.template, self.view = subjects, template, view
         self.loss, self.spacing, _, self.dtype, self.device = view
-        grids = [subject.posed_grid for subject in subjects]
+        # A GPU is idle without large batches, so there images of one shape go together whatever their poses.
+        are_even = all(subject.grid and subject.grid.axes is None for subject in subjects)
+        self._mixes_poses = self.device == "cuda" and are_even and any(s.pose is not None for s in subjects)
+        grids = [subject.grid if self._mixes_poses else subject.posed_grid for subject in subjects]
         self._runs = np.cumsum([0, *(a != b for a, b in pairwise(grids))])
         self.samples = np.cumsum([0, *(self._samples(subject) for subject in subjects)])
+        self._has_gaps = any(subject.missing or subject.mask is not None for subject in subjects)
         self._cache: dict[range, Matching] = {}
         self._cached_bytes = 0
 
@@ -96,10 +101,25 @@ class Cohort:
         return len(span) == 1 or (alike and samples <= _BATCH_SAMPLES[self.device])
 
     def load(self, span: range) -> list[Data]:
-        loaded = [self.subjects[index].load() for index in span]
-        if self.spacing is None:
+        """A batch of subjects, as this view sees them."""
+        if self._mixes_poses:
+            return [self._on_device(self.subjects[index]) for index in span]
+        loaded: list[Any] = [self.subjects[index].load() for index in span]
+        if self.spacing is None or not isinstance(self.template, Image):
             return loaded
-        return [shrink(data, self.spacing) if isinstance(data, Image) else data for data in loaded]
+        if self._has_gaps:  # Gaps change how a whole image is shrunk.
+            return [shrink(image, self.spacing) for image in loaded]
+        channels = np.concatenate([image.channels(self.dtype) for image in loaded])
+        small = shrink(Image(channels, loaded[0].grid, 0), self.spacing)
+        parts = np.split(small.channels(), len(loaded))
+        return [image.with_channels(part, small.grid) for image, part in zip(loaded, parts, strict=True)]
+
+    def _on_device(self, subject: Subject) -> Data:
+        """Shrunk before it is posed, so that its shape does not depend on its pose."""
+        image: Any = replace(subject, pose=None).load()
+        image = image.replace(array=self.xp.asarray(image.array))
+        image = image if self.spacing is None else shrink(image, self.spacing)
+        return image if subject.pose is None else image.transformed(np.linalg.inv(subject.pose))
 
     def matching(self, span: range) -> Matching:
         if span in self._cache:

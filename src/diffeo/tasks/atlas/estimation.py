@@ -129,24 +129,15 @@ class Estimation:
         for factor in factors:
             study = self._study(factor, space)
             if factor < factors[0] and not isinstance(given, Space):
-                model = self._refined(model, levels.scale * factor)
+                shown = levels.template if isinstance(model.template, Image) else model.template
+                space, params = model.space.refine_over([shown], model.params)
+                model = replace(model, space=space, params=params)
             model = self._on_grid_of(study, model)
             study = self._with_learned_noise(study, model, factor)
             model = self._fit(
                 replace(study, free=study.free._replace(geometry=False)), model, "Aligning", _ALIGNING
             )
         return self._with_learned_noise(study, model, 1), model
-
-    def _refined(self, model: Model, scale: float) -> Model:
-        """The same warps with finer details. Points that can move are laid afresh, where the template is."""
-        if model.space.geometry is None:
-            space, params = model.space.refine(model.params)
-        else:
-            shown = self._levels.template if isinstance(model.template, Image) else model.template
-            space = self._family.for_data([shown], scale)
-            points = np.asarray(space.geometry, model.params.dtype)
-            params = space.project(points, model.space.velocity(model.params, points))
-        return replace(model, space=space, params=params)
 
     def _study(self, coarsening: float, space: Space) -> Study:
         level = self._levels.at(coarsening)
