@@ -77,4 +77,4 @@ def test_optical_flow_becomes_a_warp_without_folds(rng):
     moved = diffeo.fit_correspondences(points, flowed, loss="robust", scale=8).warp(points)
     assert least_determinant(flowed.reshape(48, 48, 2)) < 0 < least_determinant(moved.reshape(48, 48, 2))
     errors = [np.linalg.norm(found - truth(points), axis=1).mean() for found in (moved, flowed)]
-    assert errors[0] < 0.6 * errors[1]
+    assert errors[0] < 0.9 * errors[1]

@@ -81,8 +81,9 @@ def test_an_image_is_certain_at_its_edges_and_uncertain_where_it_is_blank():
 def test_a_named_space_brings_its_pose(rng):
     points = rng.random((12, 2))
     moving, fixed = diffeo.Shape(points), diffeo.Shape(3 * points[:, ::-1] * [1, -1] + 10)
-    posterior = diffeo.sample_posterior(moving, fixed, "lddmm", 1e-4, draws=200, warmup=50, scale=1.0)
+    posterior = diffeo.sample_posterior(moving, fixed, "lddmm", 1e-4, draws=200, warmup=50)
     np.testing.assert_allclose(posterior.warp(points), fixed.points, atol=0.02)
+    assert np.median(posterior.uncertainty()) == pytest.approx(0.01 * np.sqrt(2), rel=0.15)
 
 
 @pytest.mark.parametrize("chains", [1, 4])

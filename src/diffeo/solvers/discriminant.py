@@ -21,7 +21,7 @@ _SHARPNESS = np.geomspace(0.03, 100, 30)
 
 
 class Shrinkage(NamedTuple):
-    """A class's covariance is `own_share` its own, the rest that of all classes, plus `ridge` in every axis."""
+    """A class's covariance is `own_share` its own, the rest that of all classes, plus a `ridge`."""
 
     ridge: float
     own_share: float

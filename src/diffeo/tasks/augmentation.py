@@ -179,7 +179,7 @@ def _checked_examples(images: Any, labels: ArrayLike) -> tuple[list[Any], np.nda
             first.n_channels,
         ):
             raise InputError(
-                f"images must share one grid and their channels, but the first is {first!r} and images[{k}] is {image!r}."
+                f"images must share a grid and channels, but images[0] is {first!r} and [{k}] is {image!r}."
             )
     return originals, classes
 

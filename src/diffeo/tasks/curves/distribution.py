@@ -103,7 +103,7 @@ class Distribution(Storable, kind="distribution"):
         )[()]
 
     def rvs(self, size: Any = None, rng: Any = None, *, random_state: Any = None) -> Any:
-        """Random draws. `rng`, or SciPy's name for it, is a seed or a generator; without one, calls differ."""
+        """Random draws. `rng` (or `random_state`) is a seed or a generator. Without one, calls differ."""
         for length in () if size is None else np.atleast_1d(size).tolist():
             checks.count(length, "size", least=0)
         return self.ppf(np.random.default_rng(random_state if rng is None else rng).random(size))

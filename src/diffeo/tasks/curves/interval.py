@@ -44,7 +44,7 @@ class IntervalWarps:
         return self.warp(x)(points[:, None])[:, 0]
 
     def jacobian(self, x: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The `(n,)` values and their `(d, n)` derivatives. The flow is exact, so differences are accurate."""
+        """The `(n,)` values and their `(d, n)` derivatives. The flow is exact, so differences will do."""
         params = x @ self._modes + _NUDGE * np.eye(len(x) + 1, len(x), k=-1)
         moved = self.space.exp(params)(points[:, None])[..., 0]
         return moved[0], self._modes @ (moved[1:] - moved[0]) / _NUDGE

@@ -98,7 +98,9 @@ def sample_posterior(
     _check_size(found.space, chains * draws)
 
     posed, generator = pair.posed(found.pose.matrix).ready(np), np.random.default_rng(rng)
-    density = _density(posed, loss, found.space, found.params, noise_variance)
+    # Landmarks are compared in the moving frame, but their noise is stated in the fixed one.
+    zoom = np.linalg.det(found.pose.matrix) ** (2 / found.space.ndim) if isinstance(loss, Landmarks) else 1.0
+    density = _density(posed, loss, found.space, found.params, noise_variance and noise_variance / zoom)
     mode = density.coordinates(found.params)[0]
     if noise_variance is None and loss == Landmarks():
         mode = _estimate_noise(
@@ -118,9 +120,10 @@ def sample_posterior(
         tick()
 
     params = density.params(states)
+    variance = float(noise_variance or zoom * density.noise_variance)
     rhat, ess = _diagnostics(statistics, params)
     posterior = Posterior(
-        params, found.space, found.pose, pair.moving, rhat, ess, acceptance, density.noise_variance, sampler
+        params, found.space, found.pose, pair.moving, rhat, ess, acceptance, variance, sampler
     )
     if not posterior.converged:
         warnings.warn(
