@@ -24,18 +24,28 @@ _FEWEST_IN_CLOUD = 100
 _EXAMPLES = 8
 
 
+class Economy(NamedTuple):
+    """How the finest level of a large volume saves time."""
+
+    effort: float = 1.0  # The share of the usual evaluations.
+    trust: float = 1.0  # The share of the image's usual weight. A gentler warp takes fewer steps.
+    tolerance: float = 0.0  # The least tolerance of the space that is returned.
+
+
 class _Family(NamedTuple):
     module: str
     name: str
     samples: tuple[float, float, float]  # The least default scale in samples, in 1, 2 and 3 dimensions.
     details: tuple[int, int, int]  # The most details across an image by default.
     shape_details: tuple[int, int, int]
-    effort: float  # The share of the usual evaluations that the finest level of a large volume gets.
+    economy: Economy
 
 
 _FAMILIES = {
-    "cpab": _Family("diffeo.spaces.cpab", "CPAB", (2, 2, 1.8), (32, 64, 54), (32, 24, 12), 1.0),
-    "lddmm": _Family("diffeo.spaces.lddmm", "LDDMM", (3, 3, 2.5), (16, 40, 38), (16, 12, 8), 0.7),
+    "cpab": _Family("diffeo.spaces.cpab", "CPAB", (2, 2, 1.8), (32, 64, 54), (32, 24, 12), Economy()),
+    "lddmm": _Family(
+        "diffeo.spaces.lddmm", "LDDMM", (3, 3, 2.5), (16, 40, 38), (16, 12, 8), Economy(0.7, 0.55, 0.05)
+    ),
 }
 FAMILIES = ("auto", *_FAMILIES)
 
@@ -95,8 +105,8 @@ def choose_scale(scale: Any, family: type[Space], data: Sequence[Data]) -> float
     return float(np.median(scales) or np.ptp([item.bounds for item in data], axis=(0, 2)).max() or 1.0)
 
 
-def choose_effort(family: type[Space]) -> float:
-    return _FAMILIES[family.__name__.lower()].effort
+def choose_economy(family: type[Space]) -> Economy:
+    return _FAMILIES[family.__name__.lower()].economy
 
 
 def sample_spacing(image: Image) -> float:

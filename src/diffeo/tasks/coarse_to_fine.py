@@ -68,6 +68,8 @@ class CoarseToFine:
                 callback=self._reporter(f"Level {number} of {len(levels)}", budget),
             )
             history.append(minimum.history[:, 0])
+        if levels[-1].economy.tolerance > space.tolerance:
+            space = space.replace(tolerance=levels[-1].economy.tolerance)
         last = history[-1]
         settled = len(last) > 5 and last[-6] - last[-1] < _SETTLED * last[0]
         return Fit(space, params, loss, bool(minimum.converged[0] or settled), np.concatenate(history))

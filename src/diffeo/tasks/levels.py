@@ -63,7 +63,7 @@ def level_term(
     detail = space.scale / sample_spacing(small.fixed)
     stride = max(1.0, min(detail, 2.0), detail / 3) if grid.size > _LEAST_TO_THIN else 1.0
     if balance:
-        factor /= _ROUGHNESS
+        factor *= level.economy.trust / _ROUGHNESS
         rigidity = _RIGIDITY * stride**grid.ndim / factor
         factor *= _stiffness(space, dtype) * float(math.prod(grid.spacing))
     return Term(matching(small.moving, [small.fixed], loss, weights, dtype, xp, stride, rigidity), factor)

@@ -9,7 +9,7 @@ from diffeo.data.image import Image
 from diffeo.errors import InputError
 from diffeo.kernels.devices import Array, kernel_ready, namespace
 from diffeo.spaces.space import Space
-from diffeo.tasks.choices import choose_effort, choose_scale, sample_spacing
+from diffeo.tasks.choices import Economy, choose_economy, choose_scale, sample_spacing
 from diffeo.tasks.pairs import Pair
 from diffeo.tasks.region import extent
 
@@ -35,6 +35,7 @@ class Level(NamedTuple):
     iterations: int
     tolerance: float = _TOLERANCES[0]
     hurried: bool = False  # Whether the flows are so costly that they take few steps.
+    economy: Economy = Economy()
 
 
 class Ladder:
@@ -43,7 +44,7 @@ class Ladder:
     def __init__(self, pairs: list[Pair], family: Space | type[Space], scale: float | None) -> None:
         self.is_chosen = not isinstance(family, Space)
         if isinstance(family, Space):
-            self.first_space, self.levels = family, _levels(pairs, family.scale, False, 1.0)
+            self.first_space, self.levels = family, _levels(pairs, family.scale, False, Economy())
             return
         examples = [pair.fixed if isinstance(pair.fixed, Image) else pair.moving for pair in pairs]
         finest = choose_scale(scale, family, examples)
@@ -57,9 +58,9 @@ class Ladder:
             whole = family.for_data(examples, finest)
             # Control points on a shape can carry it far at once, and a refitted geodesic would end elsewhere.
             if whole.geometry is not None:
-                self.first_space, self.levels = whole, _levels(pairs, finest, False, 1.0)
+                self.first_space, self.levels = whole, _levels(pairs, finest, False, Economy())
                 return
-        self.levels = _levels(pairs, finest, True, choose_effort(family))
+        self.levels = _levels(pairs, finest, True, choose_economy(family))
         self._covered = [item for pair in pairs for item in extent(pair)]
         self.first_space = family.for_data(self._covered, finest * 2 ** sum(k.refine for k in self.levels))
 
@@ -76,7 +77,7 @@ class Ladder:
         return finer, kernel_ready(row, params.dtype, xp)[None]
 
 
-def _levels(pairs: list[Pair], scale: float, refinable: bool, effort: float) -> list[Level]:
+def _levels(pairs: list[Pair], scale: float, refinable: bool, economy: Economy) -> list[Level]:
     """Levels that end in a space of `scale`, halving the spacing of the images and the size of details."""
     images = [pair.fixed for pair in pairs if isinstance(pair.fixed, Image)]
     data = (images or [pair.moving for pair in pairs])[0]
@@ -102,7 +103,10 @@ def _levels(pairs: list[Pair], scale: float, refinable: bool, effort: float) -> 
             k < refinements, finest * 2 ** min(max(k - extra, 0), shrinkings), 2.0**k, round(iterations)
         )
         if large:
-            level = level._replace(iterations=round(iterations * (1 if k else effort)), hurried=level.refine)
+            saving = Economy() if k else economy
+            level = level._replace(
+                iterations=round(iterations * saving.effort), hurried=level.refine, economy=saving
+            )
         elif k > extra:
             level = level._replace(tolerance=float(tolerance))
         levels.append(level)
