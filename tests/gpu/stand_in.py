@@ -14,6 +14,7 @@ _FROM_HOST = ("array", "asarray")
 class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
     __module__ = "cupy"
     device = SimpleNamespace(id=0)
+    data = SimpleNamespace(ptr=0)
 
     def __init__(self, memory):
         self.memory = memory
@@ -102,5 +103,6 @@ def _module(name, original):
 
 
 cupy = _module("cupy", np)
-cupy.ndarray, cupy.cuda = ndarray, SimpleNamespace(is_available=lambda: True)
+cupy.ndarray = ndarray
+cupy.cuda = SimpleNamespace(is_available=lambda: True, get_current_stream=lambda: SimpleNamespace(ptr=0))
 MODULES = {"cupy": cupy, "cupyx.scipy.ndimage": _module("ndimage", scipy.ndimage)}

@@ -14,8 +14,9 @@ from .workloads import STEPS, TASKS, lattice_space
 
 pytestmark = pytest.mark.gpu
 
-# LDDMM's sums leave out far pairs, and the CPU, which decides that for 16 points at once, keeps a few more.
-TOLERANCES = {np.float32: 5e-4, np.float64: 1e-9, "lddmm": 2e-3}
+TOLERANCES = {np.float32: 5e-4, np.float64: 1e-9}
+# Sums over many control points leave out far pairs, and each device decides that for groups of its own size.
+CULLED_TOLERANCES = {np.float32: 2e-3, np.float64: 2e-3}
 SPACES = {"cpab": lambda: diffeo.CPAB((3, 4)), "lddmm": lambda: lattice_space((4, 4))}
 
 
@@ -27,12 +28,12 @@ def cupy():
         pytest.skip(f"needs a CUDA GPU: {error}")
 
 
-def distance(found, expected):
+def distance(found, expected, floor=0.0):
     """Relative, over the entries that differ at all: kernels leave parts of their arrays unwritten."""
     with np.errstate(all="ignore"):
         found, expected = (np.asarray(to_host(array), float) for array in (found, expected))
         differ = (found != expected) & ~(np.isnan(found) & np.isnan(expected))
-        size = np.linalg.norm(expected[np.abs(expected) < 1e12])
+        size = max(np.linalg.norm(expected[np.abs(expected) < 1e12]), floor)
         return np.linalg.norm((found - expected)[differ]) / size if differ.any() else 0.0
 
 
@@ -41,24 +42,36 @@ def kernel_distances(cupy, monkeypatch):
     """Repeats each launch on the CPU from the same arguments, and keeps each kernel's largest difference."""
     distances, launch, launch_sums = {}, cuda.launch, cuda.launch_sums
 
-    def copies(args):
-        made = {id(arg): arg.get() for arg in args if on_gpu(arg)}
-        return [made.get(id(arg), arg) for arg in args]
+    def copies(args, made):
+        """On the host. An array that is passed twice stays one array."""
+        return tuple(
+            copies(arg, made)
+            if isinstance(arg, tuple)
+            else made.setdefault(id(arg), arg.get())
+            if on_gpu(arg)
+            else arg
+            for arg in args
+        )
 
     def compare(kernel, found, expected):
-        each = [distance(*pair) for pair in zip(found, expected, strict=True) if on_gpu(pair[0])]
-        distances[kernel.body.__name__] = np.max([*each, distances.get(kernel.body.__name__, 0.0)])
+        pairs = [pair for pair in zip(found, expected, strict=True) if on_gpu(pair[0])]
+        if kernel.body.__name__ == "trace_boxes":
+            del pairs[-2]  # Scratch space, of which the CPU uses less.
+        key = kernel.body.__name__, np.float32 if any(a.dtype == np.float32 for _, a in pairs) else np.float64
+        # Residuals of a projection cancel to rounding, so they are measured against what was projected.
+        floor = np.linalg.norm(expected[0]) if kernel.body.__name__ == "sparse_product" else 0.0
+        distances[key] = np.max([*(distance(*pair, floor) for pair in pairs), distances.get(key, 0.0)])
 
     def checked(kernel, rows, items, args):
         if isinstance(kernel, SumKernel):
             return launch(kernel, rows, items, args)
-        expected = copies(args)
+        expected = copies(args, {})
         launch(kernel, rows, items, args)
         kernel(rows, items, *expected)
         return compare(kernel, args, expected)
 
     def checked_sums(kernel, rows, items, size, dtype, args):
-        expected = copies(args)
+        expected = copies(args, {})
         sums = launch_sums(kernel, rows, items, size, dtype, args)
         compare(kernel, (sums, *args), (kernel.sum(rows, items, size, dtype, *expected), *expected))
         return sums
@@ -74,9 +87,9 @@ def test_kernels_and_gradients_match_the_cpu(cupy, kernel_distances, name, dtype
     found, expected = STEPS[name](cupy, dtype), STEPS[name](np, dtype)
     assert all(map(on_gpu, found))
     assert [array.dtype for array in found] == [array.dtype for array in expected]
-    distances = kernel_distances | dict(enumerate(map(distance, found, expected)))
-    tolerance = TOLERANCES["lddmm" if name.endswith("many") else dtype]
-    assert {key: value for key, value in distances.items() if not value <= tolerance} == {}
+    distances = kernel_distances | {(k, dtype): gap for k, gap in enumerate(map(distance, found, expected))}
+    tolerances = CULLED_TOLERANCES if name.endswith("many") else TOLERANCES
+    assert {key: gap for key, gap in distances.items() if not gap <= tolerances[key[1]]} == {}
 
 
 @pytest.mark.parametrize("name", TASKS)

@@ -27,7 +27,7 @@ def launches(monkeypatch):
     signatures = {}
 
     def run(kernel, rows, items, args):
-        signatures[kernel] = cuda.signature_of(args)
+        signatures[kernel] = cuda.signature_of(args, [])
         kernel(rows, items, *stand_in.unwrapped(args))
 
     def run_sums(kernel, rows, items, size, dtype, args):
@@ -36,7 +36,7 @@ def launches(monkeypatch):
             stand_in.cupy.asarray(found[None], np.float64),
             stand_in.cupy.empty((rows, size), dtype),
         )
-        signatures[kernel] = cuda.signature_of((partial, *args))
+        signatures[kernel] = cuda.signature_of((partial, *args), [])
         cuda.add_copies(rows, size, sums, partial)
         return sums
 
@@ -78,7 +78,9 @@ def test_every_kernel_compiles_to_ptx(launches):
 def test_machine_code_is_cached_on_disk(monkeypatch):
     from diffeo.kernels import ptx
 
-    signature = cuda.signature_of((np.zeros((1, 1), np.float32), np.zeros((1, 1, 1))))
+    signature = cuda.signature_of(
+        (stand_in.cupy.zeros((1, 1), np.float32), stand_in.cupy.zeros((1, 1, 1))), []
+    )
     name, cubin = cuda.machine_code(cuda.add_copies, signature, HOPPER)
     assert cubin.startswith(b"\x7fELF")
     assert name.encode() in cubin

@@ -51,7 +51,7 @@ def flows(make_space, count, xp, dtype):
 def crowded_shooting(xp, dtype):
     """So many control points within reach of each other that their sums go through a lattice."""
     rng = np.random.default_rng(0)
-    points, momenta = rng.random((14_000, 2)), xp.asarray(rng.normal(0, 5e-4, (14_000, 2)), dtype)
+    points, momenta = rng.random((16_000, 2)), xp.asarray(rng.normal(0, 5e-4, (16_000, 2)), dtype)
     moved, pullback = diffeo.LDDMM(points, 0.2).exp(momenta).vjp(xp.asarray(points, dtype))
     return [moved, *pullback(moved)]
 
@@ -70,15 +70,15 @@ def resampling(xp, dtype):
     return [*found, *backward(warped, True, True)]
 
 
-def mismatch(name, make_data, xp, dtype):
+def mismatch(name, make_data, xp, dtype, **options):
     """A loss, and its gradients for parameters, control points and the template."""
     moving, fixed = make_data(0), make_data(1)
     loss = losses.as_loss(name, [moving, fixed])
     space = diffeo.LDDMM.covering(moving, 6.0)
     if isinstance(moving, diffeo.Image):
         moving, fixed = (image.replace(array=xp.asarray(image.array)) for image in (moving, fixed))
-    match = matching(moving, [fixed], loss, None, dtype, xp)
-    return match(space, xp.asarray(0.3 * space.sample(1), dtype), geometry=True, template_gradient=True)
+    match = matching(moving, [fixed], loss, None, dtype, xp, **options)
+    return match(space, xp.asarray(space.sample(1), dtype), geometry=True, template_gradient=True)
 
 
 def picture(seed):
@@ -97,6 +97,7 @@ STEPS = {
     "lddmm-crowded-many": crowded_shooting,
     "resampling": resampling,
     **{name: partial(mismatch, name, picture) for name in ("ssd", "robust", "correlation", "ncc", "mi")},
+    "strain": partial(mismatch, "ssd", picture, stride=2, rigidity=1.0),
     **{name: partial(mismatch, name, ring) for name in ("landmarks", "varifold", "current")},
 }
 

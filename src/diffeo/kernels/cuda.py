@@ -34,12 +34,12 @@ _COMPILING = threading.Lock()
 
 def launch(kernel: Kernel, rows: int, items: int, args: tuple[Any, ...]) -> None:
     """Run `kernel.body(row, item, *args)` with one thread, or one team, for each row and item."""
-    cuda = cupy_module().cuda
-    key = kernel, signature_of(args), cuda.runtime.getDevice()
+    cuda, values = cupy_module().cuda, [rows, items]
+    key = kernel, signature_of(args, values), cuda.runtime.getDevice()
     function = _this_thread.functions.get(key)
     if function is None:
         function = _this_thread.functions[key] = _Function(*key)
-    function.layout.pack_into(function.buffer, 0, *_flattened(args, [rows, items]))
+    function.layout.pack_into(function.buffer, 0, *values)
     team = _power_of_two(_THREADS_TO_FILL // (rows * items), _WARP) if kernel in TEAM_KERNELS else 1
     blocks, stream = -(-rows * items * team // _THREADS), cuda.get_current_stream().ptr
     cuda.driver.launchKernel(
@@ -71,38 +71,33 @@ def add_copies(row: int, item: int, sums: Array, partial: Array) -> None:
     sums[row, item] = total
 
 
-def signature_of(args: tuple[Any, ...]) -> tuple[Any, ...]:
-    """For a scalar its class, for an array `(dtype, ndim, contiguous)`, and for a tuple its signature."""
-    return tuple(
-        [
-            signature_of(arg)
-            if isinstance(arg, tuple)
-            else (arg.dtype, arg.ndim, arg.flags.c_contiguous)
-            if type(arg).__name__ == "ndarray"
-            else type(arg)
-            for arg in args
-        ]
-    )
+def signature_of(args: tuple[Any, ...], values: list[Any]) -> tuple[Any, ...]:
+    """For a scalar its class, for an array `(dtype, ndim, contiguous)`, and for a tuple its signature.
+
+    Adds to `values` the kernel's parameters, as Numba spreads the arguments over those.
+    """
+    signature: list[Any] = []
+    for arg in args:
+        kind = type(arg)
+        if kind.__module__ == "cupy":
+            shape, dtype = arg.shape, arg.dtype
+            values += (0, 0, arg.size, dtype.itemsize, arg.data.ptr, *shape, *arg.strides)
+            signature.append((dtype, len(shape), arg.flags.c_contiguous))
+        elif kind is tuple:
+            signature.append(signature_of(arg, values))
+        else:
+            values.append(arg)
+            signature.append(kind)
+    return tuple(signature)
 
 
 def parameter_codes(kind: Any) -> str:
-    """The `struct` format of a signature's values, as Numba spreads them over a kernel's parameters."""
+    """The `struct` format of a signature's parameters."""
     if isinstance(kind, type):
         return np.dtype(kind).char
     if kind and isinstance(kind[0], np.dtype):
         return "PPqqP" + "qq" * kind[1]
     return "".join(map(parameter_codes, kind))
-
-
-def _flattened(args: tuple[Any, ...], values: list[Any]) -> list[Any]:
-    for arg in args:
-        if isinstance(arg, tuple):
-            _flattened(arg, values)
-        elif type(arg).__name__ == "ndarray":
-            values += (0, 0, arg.size, arg.itemsize, arg.data.ptr, *arg.shape, *arg.strides)
-        else:
-            values.append(arg)
-    return values
 
 
 class _Function:

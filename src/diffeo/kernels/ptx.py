@@ -116,6 +116,11 @@ def _add_by_runs(sums: Any, index: Any, value: Any) -> None:
         cuda.atomic.add(sums, index, np.float64(value))
 
 
+def _own_share(start: int, stop: int) -> range:
+    """Unsigned, which spares every load a test for a negative index."""
+    return range(np.uint64(start + cuda.threadIdx.x), np.uint64(stop), np.uint64(np.uint32(cuda.blockDim.x)))
+
+
 def _team_total(vector: Vector) -> Vector:
     """Teams lie along x, so each is an aligned run of a warp's lanes."""
     (x, y, z), size = vector, np.int32(cuda.blockDim.x)
@@ -132,6 +137,6 @@ def _team_total(vector: Vector) -> Vector:
 _GPU_VERSIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     accumulate: _add_by_runs,
     is_in_team: lambda: cuda.blockDim.x > 1,
-    own_share: lambda start, stop: range(start + cuda.threadIdx.x, stop, max(1, cuda.blockDim.x)),
+    own_share: _own_share,
     team_total: _team_total,
 }

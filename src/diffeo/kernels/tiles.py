@@ -21,20 +21,20 @@ def box_count(points: int) -> int:
 
 
 @Kernel
-def enclose(row: int, box: int, boxes: Array, states: Array, first: int, last: int, reach: Array) -> None:
-    """Fill in the boxes of states `first` to `last`. `reach` is each row's squared cut-off."""
+def enclose(row: int, item: int, boxes: Array, states: Array, first: int, reach: Array) -> None:
+    """Fill in the boxes, state after state from `first` on. `reach` is each row's squared cut-off."""
+    state, box = first + item // boxes.shape[2], item % boxes.shape[2]
     points, ndim = states.shape[3], boxes.shape[3] // 2
     tiles = (points + TILE - 1) // TILE
     size = TILE if box < tiles else TILE * TILE
     start = size * (box if box < tiles else box - tiles)
-    for state in range(first, last):
-        for axis in range(ndim):
-            low = high = read(states, (row, state, axis, start))
-            for point in range(start + 1, min(start + size, points)):
-                x = read(states, (row, state, axis, point))
-                low, high = min(low, x), max(high, x)
-            boxes[row, state, box, axis], boxes[row, state, box, ndim + axis] = low, high
-        boxes[row, state, box, 2 * ndim] = reach[row]
+    for axis in range(ndim):
+        low = high = read(states, (row, state, axis, start))
+        for point in range(start + 1, min(start + size, points)):
+            x = read(states, (row, state, axis, point))
+            low, high = min(low, x), max(high, x)
+        boxes[row, state, box, axis], boxes[row, state, box, ndim + axis] = low, high
+    boxes[row, state, box, 2 * ndim] = reach[row]
 
 
 @portable

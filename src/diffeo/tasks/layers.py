@@ -17,7 +17,8 @@ from diffeo.data import checks
 from diffeo.data.grid import Grid
 from diffeo.data.interpolation import INTERPOLATIONS, Sampler, fill_value, is_outside, resample
 from diffeo.errors import DerivativeError, InputError
-from diffeo.kernels.devices import Array, kernel_ready, namespace
+from diffeo.kernels.devices import Array, kernel_ready, namespace, on_gpu
+from diffeo.kernels.finite import are_finite
 from diffeo.spaces.batches import common_batch
 from diffeo.spaces.space import Space
 
@@ -49,7 +50,6 @@ class Layer(ABC):
         if 0 in shape:
             xp = namespace(params)
             return xp.empty(shape, data.dtype), lambda *_: (xp.zeros_like(params), xp.zeros_like(data))
-        checks.finite_array(params, "params")
         result, on_rows = self._on_rows(_rows(params, batch), _rows(data, batch), record)
         row_shape = result.shape
 
@@ -71,7 +71,7 @@ class PointFlow(Layer):
 
     def _on_rows(self, params: Array, data: Array, record: bool) -> tuple[Array, Backward]:
         xp, time = namespace(params), checks.number(self.time, "time")
-        checks.finite_array(data, "points")
+        _check_finite(params, data)
         if len(data) > len(params):
             params = xp.repeat(params, len(data), axis=0)
         moved, pullback = self.space.flow(params, data, time=time, inverse=self.inverse, record=record)
@@ -97,6 +97,7 @@ class ImageWarp(Layer):
         return Sampler(self.grid, self.interpolation)
 
     def _on_rows(self, params: Array, data: Array, record: bool) -> tuple[Array, Any]:
+        _check_finite(params, params)
         xp, grid, sampler = namespace(params), self.grid, self._sampler
         dtype, time = np.promote_types(params.dtype, grid.precision), checks.number(self.time, "time")
         origins, pullback = self.space.flow(
@@ -146,6 +147,7 @@ class Energy(Layer):
         return batch_shape(self.space, params, data)
 
     def _on_rows(self, params: Array, data: Array, record: bool) -> tuple[Array, Backward]:
+        _check_finite(params, params)
         pulled = self.space.precision(params)
 
         def backward(cotangent: Array, for_params: bool, for_data: bool) -> tuple[Array, Array]:
@@ -204,6 +206,12 @@ def check_images(space: Space, params: Shape, images: Shape, grid: Grid | None, 
 def _check_batches(params: int | None, data: int | None) -> None:
     if params is not None and data is not None and params != data and params != 1 and data != 1:
         common_batch(int(params), int(data))
+
+
+def _check_finite(params: Array, points: Array) -> None:
+    if not (on_gpu(params) and are_finite(params, points)):
+        checks.finite_array(params, "params")
+        checks.finite_array(points, "points")
 
 
 def _rows(array: Array, batch: tuple[int, ...]) -> Array:

@@ -53,7 +53,7 @@ def matching(
     stride: float = 1,
     rigidity: float = 0.0,
 ) -> Matching:
-    """Prepare to compare warped copies of `moving` with `fixed`: one item, images on one grid, or shapes.
+    """Prepare to compare warped copies of `moving` with `fixed`: one item, images of one shape, or shapes.
 
     `weights` is `(batch or 1, *grid.shape)`. For a pose, pass `fixed` moved by its inverse.
     A `stride` above 1 flows only a lattice that many samples apart, and interpolates linearly in between.
@@ -79,6 +79,10 @@ class _ImageMatching:
         rigidity: float,
     ) -> None:
         self._lattice = Lattice(fixed[0].grid, stride, dtype, xp)
+        self._nodes: Any = self._lattice.grid
+        if any(image.grid != fixed[0].grid for image in fixed[1:]):
+            grids = (image.grid.resized(self._nodes.shape) for image in fixed)
+            self._nodes = xp.stack([grid.points(dtype, xp) for grid in grids])
         self._rigidity = rigidity if fixed[0].grid.axes is None else 0.0
         self._shape = (-1, moving.n_channels, *fixed[0].grid.shape)
         self._values = kernel_ready(filled(moving).channels(), dtype, xp)
@@ -98,7 +102,7 @@ class _ImageMatching:
     ) -> Mismatch:
         values = (self._values if template is None else template)[None]
         nodes, pullback = space.flow(
-            params, self._lattice.grid, inverse=True, steps=steps, record=gradient or geometry
+            params, self._nodes, inverse=True, steps=steps, record=gradient or geometry
         )
         origins = self._lattice.spread(nodes)
         if gradient or geometry:

@@ -1,5 +1,6 @@
 """Modules that warp their input."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -66,6 +67,26 @@ class SpatialTransformer(nn.Module):
         return repr(self.space)
 
 
+@dataclass(eq=False)
+class _Draws:
+    """A `RandomWarp`'s source of parameters, apart from the module so that a compiled graph can name it."""
+
+    space: Space
+    strength: float
+    p: float
+    rng: np.random.Generator | None
+
+    def draw(self, seed: int, n: int) -> np.ndarray:
+        """`n` parameters. `seed` comes from PyTorch, and counts unless `rng` was given."""
+        entropy = [seed]
+        if self.rng is not None:
+            worker = torch.utils.data.get_worker_info()
+            entropy = [int(self.rng.integers(2**62)), worker.seed if worker else 0]
+        rng = np.random.default_rng(entropy)
+        factors = self.strength * (rng.random((n, *[1] * len(self.space.shape))) < self.p)
+        return np.ascontiguousarray(factors * self.space.draw(n, rng), np.float64)
+
+
 class RandomWarp(nn.Module):
     """Warps images by draws from the space's prior, and their labels and keypoints with them.
 
@@ -91,11 +112,12 @@ class RandomWarp(nn.Module):
         rng: int | np.random.Generator | None = None,
     ) -> None:
         super().__init__()
-        self.space, self.grid, self.strength = check_space(space), grid, checks.number(strength, "strength")
+        self.space, self.grid = check_space(space), grid
         self.interpolation = checks.one_of(interpolation, INTERPOLATIONS, "interpolation")
         if not 0 <= checks.number(p, "p") <= 1:
             raise InputError(f"p is a chance from 0 to 1, but is {p}.")
-        self.p, self.rng = p, None if rng is None else np.random.default_rng(rng)
+        generator = None if rng is None else np.random.default_rng(rng)
+        self._draws = _Draws(space, checks.number(strength, "strength"), p, generator)
 
     def forward(self, images: Tensor, labels: Tensor | None = None, keypoints: Tensor | None = None) -> Any:
         """The warped images, or a tuple of all that was given, in this order.
@@ -117,7 +139,7 @@ class RandomWarp(nn.Module):
 
     def _warped(self, images: Tensor, labels: Tensor | None, keypoints: Tensor | None) -> list[Tensor | None]:
         space, seed = self.space, torch.randint(2**62, (), device="cpu")
-        params = _draw(seed, handle(self), images.shape[0]).to(images.device)
+        params = _draw(seed, handle(self._draws), images.shape[0]).to(images.device)
         warped = warp_images(space, params, images, self.grid, interpolation=self.interpolation)
         if labels is not None:
             if labels.shape[-space.ndim :] != images.shape[2:] or labels.shape[0] != images.shape[0]:
@@ -141,18 +163,8 @@ class RandomWarp(nn.Module):
         moved = moved.masked_fill(keypoints.isnan().any(-1, keepdim=True), torch.nan)
         return moved.to(torch.promote_types(keypoints.dtype, torch.float32))
 
-    def draw(self, seed: int, n: int) -> np.ndarray:
-        """`n` parameters. `seed` comes from PyTorch, and counts unless `rng` was given."""
-        entropy = [seed]
-        if self.rng is not None:
-            worker = torch.utils.data.get_worker_info()
-            entropy = [int(self.rng.integers(2**62)), worker.seed if worker else 0]
-        rng = np.random.default_rng(entropy)
-        factors = self.strength * (rng.random((n, *[1] * len(self.space.shape))) < self.p)
-        return np.ascontiguousarray(factors * self.space.draw(n, rng), np.float64)
-
     def extra_repr(self) -> str:
-        return f"{self.space!r}, strength={self.strength:g}, p={self.p:g}"
+        return f"{self.space!r}, strength={self._draws.strength:g}, p={self._draws.p:g}"
 
 
 @torch.compiler.assume_constant_result
@@ -162,7 +174,7 @@ def _bounds(space: Space, identity: int) -> list[list[float]]:
 
 _draw = define(
     "draw",
-    "(Tensor seed, int module, SymInt n) -> Tensor",
-    lambda seed, module, n: torch.from_numpy(look_up(module).draw(int(seed), n)),
-    lambda seed, module, n: seed.new_empty((n, *look_up(module).space.shape), dtype=torch.float64),
+    "(Tensor seed, int draws, SymInt n) -> Tensor",
+    lambda seed, draws, n: torch.from_numpy(look_up(draws).draw(int(seed), n)),
+    lambda seed, draws, n: seed.new_empty((n, *look_up(draws).space.shape), dtype=torch.float64),
 )

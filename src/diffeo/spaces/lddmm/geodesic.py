@@ -96,7 +96,8 @@ class DirectGeodesic(Geodesic):
         arguments = states, self.boxes, *self._timing, layout.axes
         for first, last, cost in self._launches():
             if layout.culls:
-                enclose(self.rows, self.boxes.shape[2], self.boxes, states, first, last, self.reach, cost=100)
+                count = self.boxes.shape[2] * (last - first)
+                enclose(self.rows, count, self.boxes, states, first, self.reach, cost=100)
             kernels.shoot(self.rows, layout.count, states, first, last, *arguments, cost=cost)
 
     def _retreat(self, cotangents: Array) -> None:

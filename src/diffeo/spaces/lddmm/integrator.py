@@ -46,9 +46,11 @@ class Integrator:
 
     def _remembered(self, compute: Callable[..., Any], most: int, momenta: Array, *args: Any) -> Any:
         """A warp is often applied again, and the check of its steps has often shot it already."""
-        if not self.checks or type(momenta) is not np.ndarray or momenta.size > most:
+        if not self.checks or momenta.size > most:
             return compute(momenta, *args)
-        key = (momenta.tobytes(), momenta.dtype, *[a.tobytes() if type(a) is np.ndarray else a for a in args])
+        stream = namespace(momenta).cuda.get_current_stream().ptr if on_gpu(momenta) else None
+        rest = [a.tobytes() if type(a) is np.ndarray else a for a in args]
+        key = momenta.tobytes(), momenta.dtype, stream, *rest
         found = self._recent.get(key)
         if found is None:
             found = compute(momenta, *args)

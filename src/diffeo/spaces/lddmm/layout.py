@@ -150,7 +150,5 @@ def boxes_around(states: Array, ndim: int, reach: Array | None) -> Array:
     if reach is None:
         return no_boxes(states.dtype, namespace(states))
     boxes = empty_boxes(states, ndim)
-    enclose(
-        len(states), boxes.shape[2], boxes, states, 0, states.shape[1], reach, cost=100.0 * states.shape[1]
-    )
+    enclose(len(states), boxes.shape[1] * boxes.shape[2], boxes, states, 0, reach, cost=100)
     return boxes

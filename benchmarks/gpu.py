@@ -1,0 +1,141 @@
+"""The GPU's targets, through PyTorch, beside peers on the same card. Times are medians, with synchronisation."""
+
+from harness import data_path, main, run_peer, show, timed
+from itertools import cycle
+
+import cupy
+import numpy as np
+import torch
+from cpab import lattice, random_fields
+from registration import SPACING, dice
+
+import diffeo
+from diffeo.torch import flow
+
+LANDMARKS, WIDTH = 20_000, 0.2
+
+
+def median_time(function, repeats):
+    def finished():
+        result = function()
+        torch.cuda.synchronize()
+        return result
+
+    finished()
+    runs = [timed(finished) for _ in range(repeats)]
+    return float(np.median([seconds for seconds, _ in runs])), runs[-1][1]
+
+
+def passes(space, params, many, few):
+    """Two functions: the flow of `many` points, and that of `few` with the gradient for the parameters."""
+    params, many, few = (torch.tensor(array, device="cuda") for array in (params, many, few))
+    seed = torch.ones_like(flow(space, params, few))
+    # Slightly different parameters at each call, as in training, so that nothing is remembered.
+    leaves = cycle([(params * (1 + 1e-6 * k)).requires_grad_() for k in range(1, 9)])
+
+    def with_gradient():
+        leaf = next(leaves)
+        return torch.autograd.grad(flow(space, leaf, few), leaf, seed)
+
+    return lambda: flow(space, params, many), with_gradient
+
+
+def cpab_case(space, batch, forward_side, gradient_side):
+    return space, random_fields(space, batch), lattice(space, forward_side), lattice(space, gradient_side)
+
+
+def against(peer, *sizes):
+    space, params, many, few = case = cpab_case(*sizes)
+    field = {
+        "vertices": space.tessellation.vertices,
+        "velocities": space.vertex_velocities(params.astype(float)),
+    }
+    *peer_seconds, theirs = run_peer(f"gpu_peer.{peer}_flow", cells=space.cells, many=many, few=few, **field)
+    name = f"{space.ndim}D, {len(params)} x {len(many)}, against {peer}"
+    forward, gradient = passes(*case)
+    for label, function, other in zip(
+        ("forward", "with gradient"), (forward, gradient), peer_seconds, strict=True
+    ):
+        seconds, _ = median_time(function, 30)
+        show(f"{name}, {label}", seconds=seconds, peer=other, ratio=other / seconds)
+    exact = space.replace(tolerance=1e-10).exp(cupy.asarray(params[:16], float))(many).get()
+    ours = forward()[:16].cpu().numpy()
+    show(f"{name}, worst error", ours=np.abs(ours - exact).max(), peer=np.abs(theirs - exact).max())
+
+
+def line():
+    """Target: 3 times difw."""
+    against("difw", diffeo.CPAB(32), 256, 1024, 1024)
+    against("difw", diffeo.CPAB(32), 4096, 4096, 4096)
+
+
+def plane():
+    """Target: 20 times libcpab."""
+    against("libcpab", diffeo.CPAB((4, 4)), 16, 256, 64)
+
+
+def volume():
+    """Target: 20 times libcpab."""
+    against("libcpab", diffeo.CPAB((3, 3, 3), tessellation="five"), 1, 64, 24)
+
+
+def landmark_case():
+    """Points in the unit cube, with momenta whose field reaches one kernel width."""
+    rng = np.random.default_rng(0)
+    points, momenta = rng.random((LANDMARKS, 3), np.float32), rng.standard_normal((LANDMARKS, 3), np.float32)
+    space = diffeo.LDDMM(points, WIDTH)
+    speeds = cupy.linalg.norm(space.velocity(cupy.asarray(momenta), points), axis=1)
+    return space, momenta * np.float32(WIDTH / float(speeds.max())), points, points
+
+
+def landmarks():
+    """Target: twice KeOps. The peer is told the step count, which diffeo's time includes finding."""
+    space, momenta, points, _ = case = landmark_case()
+    steps = int(space.steps(cupy.asarray(momenta)[None])[0])
+    peer, other, theirs = run_peer(
+        "gpu_peer.shooting", points=points, momenta=momenta, width=WIDTH, steps=steps
+    )
+    forward, gradient = passes(*case)
+    seconds, _ = median_time(gradient, 10)
+    gap = np.abs(forward().cpu().numpy() - theirs).max() / WIDTH
+    figures = {
+        "seconds": seconds,
+        "peer": other,
+        "ratio": other / seconds,
+        "steps": steps,
+        "gap_in_widths": gap,
+    }
+    show(f"{LANDMARKS} landmarks with gradient, against {peer}", **figures)
+
+
+def pair_files(kind):
+    return [diffeo.read(path) for path in sorted(data_path(f"oasis_3d/{kind}").iterdir())]
+
+
+def brain_pair():
+    """Target: under 1 s, at the CPU's Dice."""
+    (fixed, moving), (fixed_labels, moving_labels) = pair_files("images"), pair_files("labels")
+    for device, repeats in (("cuda", 5), ("cpu", 1)):
+        seconds, result = median_time(
+            lambda device=device: diffeo.register(moving, fixed, device=device), repeats
+        )
+        score = dice(result.warp.apply(moving_labels, interpolation="nearest"), fixed_labels)
+        show(f"brain pair at 1 mm, {device}", seconds=seconds, dice=score)
+
+
+def brains():
+    with np.load(data_path("oasis_3d/brains_2mm.npz")) as data:
+        grid = diffeo.Grid(data["images"].shape[1:], spacing=SPACING)
+        return [[diffeo.Image(array, grid) for array in data[kind]] for kind in ("images", "labels")]
+
+
+def brain_atlas():
+    """Target: under 10 s."""
+    images, _ = brains()
+    seconds, atlas = median_time(lambda: diffeo.build_atlas(images, device="cuda"), 1)
+    show("atlas of 20 brains at 2 mm", seconds=seconds, evaluations=len(atlas.history), space=atlas.space)
+
+
+if __name__ == "__main__":
+    show("card", name=torch.cuda.get_device_name())
+    main(line, plane, volume, landmarks, brain_pair, brain_atlas)
