@@ -15,8 +15,7 @@ DRAFT_DENSITIES = (3.0, 2.0, 1.5)  # In 1, 2 and 3 dimensions, where the cost gr
 _WORTHWHILE = 1.5
 _FEW_POINTS = 40
 _LAUNCH_NANOSECONDS = 100_000
-_GPU_FEW_POINTS = 40
-_LAUNCH_NANOSECONDS = 1.5e8  # A core's time for the pairs that a GPU sums while a lattice is set up.
+_GPU_LAUNCH_NANOSECONDS = 1.5e8  # A core's time for the pairs that a GPU sums while a lattice is set up.
 # A lattice's error is at most factor × size × (steps at a tolerance of 1%)^power / density⁴, as measured on
 # random geodesics. These factors and powers leave it about a fifth of the tolerance.
 _CARRYING_ERROR, _SHOOTING_ERROR = (0.35, 0.5), (0.6, 1.5)
