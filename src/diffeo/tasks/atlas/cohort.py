@@ -22,8 +22,8 @@ from diffeo.tasks.atlas.subjects import Subject
 from diffeo.tasks.matching import Matching, matching
 from diffeo.tasks.workers import Workers
 
-_BATCH_SAMPLES = {"cpu": 2**15, "cuda": 2**24}
-_HEAVY_SAMPLES = 2**18
+_BATCH_SAMPLES = {"cpu": 2**16, "cuda": 2**24}
+_HEAVY_SAMPLES = 2**21
 _BYTES_A_SAMPLE = 16  # What a loss keeps of each value.
 _DEFAULT_CACHE_MEGABYTES = {"cpu": 512, "cuda": 8192}
 
