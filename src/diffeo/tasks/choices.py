@@ -44,7 +44,7 @@ class _Family(NamedTuple):
 _FAMILIES = {
     "cpab": _Family("diffeo.spaces.cpab", "CPAB", (2, 2, 1.8), (32, 64, 54), (32, 24, 12), Economy()),
     "lddmm": _Family(
-        "diffeo.spaces.lddmm", "LDDMM", (3, 3, 2.5), (16, 40, 38), (16, 12, 8), Economy(0.7, 0.55, 0.05)
+        "diffeo.spaces.lddmm", "LDDMM", (3, 3, 2.8), (16, 40, 35), (16, 12, 8), Economy(0.7, 0.55, 0.05)
     ),
 }
 FAMILIES = ("auto", *_FAMILIES)

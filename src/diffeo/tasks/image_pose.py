@@ -35,7 +35,7 @@ class _FromStarts(Affine):
         super().__init__(bounds, motion)
         self._inverses = np.linalg.inv(starts).transpose(0, 2, 1)
 
-    def flow(self, params: Array, points: Any, **options: Any) -> Flow:  # type: ignore[override]
+    def flow(self, params: Array, points: Any, **options: Any) -> Flow:
         posed = points.points() @ self._inverses[:, :-1, :-1] + self._inverses[:, -1:, :-1]
         return super().flow(params, kernel_ready(posed, params.dtype, namespace(params)), **options)
 

@@ -101,7 +101,7 @@ def sample_weights(pair: Pair, warp: Warp | None, dtype: Any) -> Array | None:
     """
     moving, grid = pair.moving, pair.fixed.grid
     channels = moving.channels()
-    xp, weights = namespace(channels), pair.mask and pair.mask.channels(dtype)
+    xp, weights = namespace(channels), None if pair.mask is None else pair.mask.channels(dtype)
     known = []
     reach = moving.grid.to_index(corners(grid))
     around = background(moving)
@@ -142,14 +142,15 @@ def descend(
     xp, rows, dim = namespace(params), len(params), space.dim
     smooth = space.preconditioner()
     start = params.reshape(rows, dim)
+    geometry: Any = space.geometry
     if move_points:
-        start = xp.concatenate([start, xp.zeros((1, np.size(space.geometry)), params.dtype)], axis=1)
+        start = xp.concatenate([start, xp.zeros((1, geometry.size), params.dtype)], axis=1)
 
     def unpacked(x: Array) -> tuple[Space, Array]:
         if not move_points:
             return space, x.reshape(params.shape)
-        shifts = to_host(x[0, dim:]).reshape(np.shape(space.geometry))
-        return space.with_geometry(space.geometry + shifts), x[:, :dim].reshape(params.shape)
+        shifts = to_host(x[0, dim:]).reshape(geometry.shape)
+        return space.with_geometry(geometry + shifts), x[:, :dim].reshape(params.shape)
 
     baselines: list[np.ndarray] = []
 
@@ -178,7 +179,7 @@ def descend(
         precondition=precondition,
         first_step=first_step,
         memory=_MEMORY,
-        callback=callback and (lambda done, state: callback(done, state.values - baselines[0])),
+        callback=(lambda done, state: callback(done, state.values - baselines[0])) if callback else None,
     )
     values, history = found.values - baselines[0], found.history - baselines[0]
     return *unpacked(found.x), replace(found, values=values, history=history)

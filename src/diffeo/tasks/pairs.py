@@ -37,7 +37,7 @@ class Pair:
         """On the device of `xp`, in a form that does not depend on how the data were stored."""
         if isinstance(self.moving, Shape):
             return replace(self, fixed=_in_order_of(self.fixed, self.moving))
-        images = [self.moving, self.fixed, self.mask]
+        images: list[Any] = [self.moving, self.fixed, self.mask]
         counts = {image.n_channels for image in images[:2]}
         if (
             len(counts) > 1

@@ -115,7 +115,7 @@ def register(
     tried = [(*start, method.fit(pairs, start[1])) for start in _poses(pairs, chosen_loss, space, align)]
     motion, pose, fit = tried[0]
     if len(tried) > 1:
-        likelier, other = (_residual(pairs[0], *rest) for _, *rest in tried)
+        likelier, other = (_residual(pairs[0], start, found) for _, start, found in tried)
         motion, pose, fit = tried[other < likelier / 2]
     on_device = _whole_warp(pose, fit.space.exp(fit.params[0]), given)
     return Registration(

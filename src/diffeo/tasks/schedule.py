@@ -26,6 +26,8 @@ _SAMPLES, _ITERATIONS = (1e3, 1e4, 3e4), (100, 40, 16)
 _TOLERANCES = (2e-3, 1e-2, 6e-2)
 _SHAPE_ITERATIONS = 150
 _LARGE_VOLUME = 200_000
+_REFIT_ERROR = 0.2  # Of the finer space's scale.
+_THOROUGH = 2.5  # Times as many evaluations, for a space finer than the samples call for.
 
 
 class Level(NamedTuple):
@@ -73,7 +75,9 @@ class Ladder:
             # Points placed afresh follow the data more closely than those around the old ones would.
             finer = space.for_data(self._covered, space.scale / 2)
             nodes = kernel_ready(finer.geometry, params.dtype, xp)
-            row = finer.project(nodes, space.velocity(params[0], nodes))
+            # An exact fit has large momenta that cancel at first, and then send the points astray.
+            slack = (_REFIT_ERROR * finer.scale) ** 2
+            row = finer.condition(nodes, space.velocity(params[0], nodes), slack)
         return finer, kernel_ready(row, params.dtype, xp)[None]
 
 
@@ -97,6 +101,7 @@ def _levels(pairs: list[Pair], scale: float, refinable: bool, economy: Economy) 
     iterations, tolerance = (
         np.interp(np.log(samples), np.log(_SAMPLES), row) for row in (_ITERATIONS, _TOLERANCES)
     )
+    iterations *= _THOROUGH if extra else 1
     levels, large = [], data.ndim == 3 and samples > _LARGE_VOLUME
     for k in range(max(refinements, shrinkings + extra), -1, -1):
         level = Level(
