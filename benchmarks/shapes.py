@@ -10,11 +10,11 @@ from diffeo.losses import Varifold
 VARIFOLD_WIDTH, DEFORMATION_WIDTH = 4.0, 8.0
 
 
-def least_determinant(warp, grid):
-    """Of the finite differences of the warp between the grid's samples."""
+def folded_samples(warp, grid):
+    """How many of the grid's samples have a finite-difference determinant of 0 or less."""
     moved = warp(grid.points()).reshape(*grid.shape, grid.ndim)
     differences = np.stack(np.gradient(moved, *grid.spacing, axis=tuple(range(grid.ndim))), axis=-1)
-    return float(np.linalg.det(differences).min())
+    return int((np.linalg.det(differences) <= 0).sum())
 
 
 def hands():
@@ -25,9 +25,15 @@ def hands():
         diffeo.register(*pairs[0], space=space)
         seconds, results = timed(lambda space=space: [diffeo.register(*pair, space=space) for pair in pairs])
         errors = [np.linalg.norm(r.warped.points - r.fixed.points, axis=1).mean() for r in results]
-        least = min(least_determinant(result.warp, diffeo.Grid((400, 300))) for result in results)
+        folds = [folded_samples(result.warp, diffeo.Grid((400, 300))) for result in results]
         figures = {"mean_px": float(np.mean(errors)), "worst_pair_px": float(max(errors))}
-        show(f"hands, space={space}", **figures, least_determinant=least, seconds_a_pair=seconds / len(pairs))
+        show(
+            f"hands, space={space}",
+            **figures,
+            folded_pairs=np.count_nonzero(folds),
+            folded_pixels=sum(folds),
+            seconds_a_pair=seconds / len(pairs),
+        )
 
 
 def recovery():

@@ -74,7 +74,7 @@ class Hamiltonian:
     def _transition(self) -> float:
         """One path of random length for each chain. Returns the mean probability of acceptance."""
         rng, factor = self._rng, self._factor
-        leaps = min(_MOST_LEAPS, math.ceil(rng.uniform(0.6, 1.4) * self._duration / self._step))
+        leaps = min(_MOST_LEAPS, math.ceil(rng.uniform(0.4, 1.2) * self._duration / self._step))
         # Now and then a short step lets a chain out of a narrow place.
         steps = self._step * (1.2 - rng.random((len(self.x), 1)) ** 4)
         momentum = rng.standard_normal(self.x.shape)

@@ -50,7 +50,9 @@ def fit_classifier(
     images: Sequence[Image], labels: np.ndarray, space: Any, scale: float | None, noise_variance: float | None
 ) -> AtlasClassifier:
     """`images` share a grid, and `labels` number the classes from 0. Open settings are cross-validated."""
-    classes = [[images[k] for k in np.flatnonzero(labels == label)] for label in range(labels.max() + 1)]
+    classes = [
+        [images[k] for k in np.flatnonzero(labels == label).tolist()] for label in range(labels.max() + 1)
+    ]
     grid = images[0].grid
     variance = float(
         np.nanvar([image.channels() for image in images], axis=(0, *range(2, grid.ndim + 2))).mean()

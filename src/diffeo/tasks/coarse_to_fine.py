@@ -1,15 +1,14 @@
 """Fitting a space to posed data, level by level."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from diffeo.data.grid import Grid
 from diffeo.data.image import Image
 from diffeo.errors import InputError
-from diffeo.kernels.devices import Array, to_host
+from diffeo.kernels.devices import Array
 from diffeo.losses import Loss
 from diffeo.progress import Listener, Progress
 from diffeo.spaces.space import Space
@@ -20,8 +19,6 @@ from diffeo.tasks.schedule import Ladder
 
 _SETTLED = 2e-2  # Five evaluations that gain less than this share of the objective count as converged.
 _FIRST_STEP = 0.2  # Of the smallest detail.
-_WIDENING, _MOST_WIDENINGS = 1.2, 3
-_PROBES = 100  # Along each axis.
 
 
 class Fit(NamedTuple):
@@ -48,17 +45,6 @@ class CoarseToFine:
     xp: Any
 
     def fit(self, pairs: list[Pair], pose: np.ndarray) -> Fit:
-        """Where the scale is open, plane shapes that shear the warp too sharply get a wider one."""
-        found = self._fit(pairs, pose)
-        is_open = self.scale is None and not isinstance(self.family, Space)
-        if is_open and found.space.ndim == 2 and not any(isinstance(pair.fixed, Image) for pair in pairs):
-            for _ in range(_MOST_WIDENINGS):
-                if not _seems_folded(found):
-                    break
-                found = replace(self, scale=_WIDENING * found.space.scale)._fit(pairs, pose)
-        return found
-
-    def _fit(self, pairs: list[Pair], pose: np.ndarray) -> Fit:
         posed = [trimmed(pair.posed(pose)) for pair in pairs]
         loss = self.loss.scaled_to(items_of(posed))
         ladder = Ladder(posed, self.family, self.scale)
@@ -105,14 +91,6 @@ class CoarseToFine:
     def _reporter(self, stage: str, total: int) -> Callable[[int, np.ndarray], None] | None:
         progress = self.progress
         return progress and (lambda done, values: progress(Progress(stage, done, total, float(values[0]))))
-
-
-def _seems_folded(fit: Fit) -> bool:
-    """Whether the warp bends so sharply that a field sampled from it would have a negative determinant."""
-    grid = Grid.spanning(fit.space.bounds + fit.space.scale * np.array([-1, 1]), (_PROBES, _PROBES))
-    moved = to_host(fit.space.flow(fit.params, grid).moved).reshape(*grid.shape, 2)
-    down, across = np.gradient(moved, axis=(0, 1))
-    return bool((down[..., 0] * across[..., 1] <= down[..., 1] * across[..., 0]).any())
 
 
 def _few_steps(space: Space, params: Array) -> np.ndarray:

@@ -74,7 +74,8 @@ def fit_correspondences(
     points, targets = (shape.points[shared].astype(float) for shape in shapes)
     space = _space_for(space, scale, [Shape(points), Shape(targets)])
 
-    found, history, converged = [], [_root_mean_square(points - targets)], False
+    found: list[np.ndarray] = []
+    history, converged = [_root_mean_square(points - targets)], False
     while len(found) < rounds and not converged:
         width = _OUTLIER_ERRORS * np.median(np.linalg.norm(points - targets, axis=1)) if robust else 0.0
         measure = Landmarks(True, float(width)) if width else Landmarks()

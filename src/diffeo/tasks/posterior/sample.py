@@ -93,7 +93,10 @@ def sample_posterior(
     elif scale is None and space not in MOTIONS:
         scale = float(np.diff(pair.moving.bounds).max()) / _DETAILS[pair.moving.ndim - 1] or None
     # Metropolis finds the mode for itself, and takes only the pose and the space from here.
-    options = {"noise_variance": noise_variance, "iterations": None if sampler == "hmc" else 1}
+    options: dict[str, Any] = {
+        "noise_variance": noise_variance,
+        "iterations": None if sampler == "hmc" else 1,
+    }
     found = register(pair.moving, pair.fixed, space, loss, pair.mask, align, scale=scale, **options)
     _check_size(found.space, chains * draws)
 
@@ -127,7 +130,7 @@ def sample_posterior(
     )
     if not posterior.converged:
         warnings.warn(
-            f"The chains disagree: R-hat reaches {rhat.max():.2f}, and should stay below {WORST_RHAT}. "
+            f"The chains disagree: R-hat reaches {rhat.max():.3f}, and should stay below {WORST_RHAT}. "
             "Raise draws, warmup or noise_variance, or use a smaller space.",
             ConvergenceWarning,
             stacklevel=3,
