@@ -2,14 +2,17 @@
 
 from harness import data_path, main, run_peer, show, timed
 from itertools import cycle
+from unittest import mock
 
 import cupy
 import numpy as np
 import torch
 from cpab import lattice, random_fields
+from gpu_costs import COSTS
 from registration import SPACING, dice
 
 import diffeo
+from diffeo.kernels import cuda
 from diffeo.torch import flow
 
 LANDMARKS, WIDTH = 20_000, 0.2
@@ -79,10 +82,10 @@ def volume():
     against("libcpab", diffeo.CPAB((3, 3, 3), tessellation="five"), 1, 64, 24)
 
 
-def landmark_case():
+def landmark_case(count=LANDMARKS):
     """Points in the unit cube, with momenta whose field reaches one kernel width."""
     rng = np.random.default_rng(0)
-    points, momenta = rng.random((LANDMARKS, 3), np.float32), rng.standard_normal((LANDMARKS, 3), np.float32)
+    points, momenta = rng.random((count, 3), np.float32), rng.standard_normal((count, 3), np.float32)
     space = diffeo.LDDMM(points, WIDTH)
     speeds = cupy.linalg.norm(space.velocity(cupy.asarray(momenta), points), axis=1)
     return space, momenta * np.float32(WIDTH / float(speeds.max())), points, points
@@ -136,6 +139,65 @@ def brain_atlas():
     show("atlas of 20 brains at 2 mm", seconds=seconds, evaluations=len(atlas.history), space=atlas.space)
 
 
+def _ceilings():
+    """Measured bytes a second of a large copy, and the card's float32 operations a second at its top clock."""
+    source = cupy.random.random(2**28, np.float32)
+    target, card = cupy.empty_like(source), cupy.cuda.Device().attributes
+    seconds, _ = median_time(lambda: cupy.copyto(target, source), 10)
+    return 2 * source.nbytes / seconds, 2 * 128 * card["MultiProcessorCount"] * 1e3 * card["ClockRate"]
+
+
+def _largest_launches(jobs):
+    """For each kernel, the arguments of its launch with the most threads."""
+    largest, launch = {}, cuda.launch
+
+    def noted(kernel, rows, items, args):
+        if rows * items > largest.get(kernel, (0,))[0]:
+            largest[kernel] = rows * items, rows, items, args
+        launch(kernel, rows, items, args)
+
+    with mock.patch.object(cuda, "launch", noted):
+        for job in jobs:
+            job()
+    return largest
+
+
+def _device_seconds(kernel, *arguments):
+    """The host queues all launches while the GPU sleeps, so that none waits for it."""
+    start, stop = cupy.cuda.Event(), cupy.cuda.Event()
+    torch.cuda._sleep(2_000_000)
+    start.record()
+    for _ in range(10):
+        cuda.launch(kernel, *arguments)
+    stop.record()
+    stop.synchronize()
+    return 1e-4 * cupy.cuda.get_elapsed_time(start, stop)
+
+
+def floors():
+    """Each kernel's time beside the larger of its bytes over the bandwidth and its arithmetic over the rate."""
+    bandwidth, rate = _ceilings()
+    show("ceilings", terabytes_a_second=bandwidth / 1e12, teraflops=rate / 1e12)
+    fixed, moving = pair_files("images")
+    few = brains()[0][:4]
+    jobs = [
+        passes(*cpab_case(diffeo.CPAB(32), 4096, 4096, 4096))[1],
+        passes(*cpab_case(diffeo.CPAB((4, 4, 4)), 1, 192, 192))[1],
+        passes(*landmark_case())[1],
+        passes(*landmark_case(10_000))[1],
+        lambda: diffeo.register(moving, fixed, iterations=1, device="cuda"),
+        lambda: diffeo.build_atlas(few, sparsity=0, iterations=1, device="cuda"),
+    ]
+    for kernel, (threads, *arguments) in _largest_launches(jobs).items():
+        name = kernel.body.__name__
+        if name in COSTS:
+            moved, operations = COSTS[name](arguments[2])
+            floor = threads * max(moved / bandwidth, operations / rate)
+            seconds = _device_seconds(kernel, *arguments)
+            bound = "bytes" if moved / bandwidth > operations / rate else "arithmetic"
+            show(name, items=threads, microseconds=1e6 * seconds, floor=1e6 * floor, bound=bound)
+
+
 if __name__ == "__main__":
     show("card", name=torch.cuda.get_device_name())
-    main(line, plane, volume, landmarks, brain_pair, brain_atlas)
+    main(line, plane, volume, landmarks, brain_pair, brain_atlas, floors)

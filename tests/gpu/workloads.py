@@ -24,10 +24,10 @@ def blob(shape, seed):
     return gaussian_filter((inside * texture).reshape(shape), 0.7).astype(np.float32)
 
 
-def ring(seed):
-    angles = np.linspace(0, 2 * np.pi, 40, endpoint=False)
+def ring(seed, n=40):
+    angles = np.linspace(0, 2 * np.pi, n, endpoint=False)
     radii = 10 + np.cos(3 * angles + 0.3 * seed)
-    cells = np.stack([np.arange(40), np.roll(np.arange(40), 1)], axis=1)
+    cells = np.stack([np.arange(n), np.roll(np.arange(n), 1)], axis=1)
     return diffeo.Shape(np.stack([radii * np.cos(angles), 0.7 * radii * np.sin(angles)], axis=1), cells)
 
 
@@ -97,6 +97,7 @@ STEPS = {
     "lddmm-crowded-many": crowded_shooting,
     "resampling": resampling,
     **{name: partial(mismatch, name, picture) for name in ("ssd", "robust", "correlation", "ncc", "mi")},
+    "varifold-lattice": partial(mismatch, "varifold", partial(ring, n=6000)),
     "strain": partial(mismatch, "ssd", picture, stride=2, rigidity=1.0),
     **{name: partial(mismatch, name, ring) for name in ("landmarks", "varifold", "current")},
 }
