@@ -59,8 +59,8 @@ def read_point(points: Array, row: int, item: Any, shape: Any) -> Vector:
 
 def _emit_write_point(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     ndim, (x, y, z) = signature.args[3].count, cgutils.unpack_tuple(builder, args[4], 3)
-    halves = (_joined(builder, a, b, range(2 * LANES)) for a, b in ((x, y), (z, z)))
-    wide = _joined(builder, *halves, [axis * LANES + k for k in range(LANES) for axis in range(ndim)])
+    low, high = (_joined(builder, a, b, range(2 * LANES)) for a, b in ((x, y), (z, z)))
+    wide = _joined(builder, low, high, [axis * LANES + k for k in range(LANES) for axis in range(ndim)])
     place = _span_of_points(context, builder, signature, args)
     masked_store(builder, wide, place, builder.extract_value(args[2], 1))
     return context.get_dummy_value()

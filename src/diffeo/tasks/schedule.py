@@ -27,7 +27,9 @@ _TOLERANCES = (2e-3, 1e-2, 6e-2)
 _SHAPE_ITERATIONS = 150
 _LARGE_VOLUME = 200_000
 _REFIT_ERROR = 0.2  # Of the finer space's scale.
-_THOROUGH = 2.5  # Times as many evaluations, for a space finer than the samples call for.
+# A space finer than two samples asks for detail: it gets more evaluations, and the image more weight.
+_THOROUGH = 1.5
+_TRUSTING = 2.0
 
 
 class Level(NamedTuple):
@@ -109,6 +111,8 @@ def _levels(pairs: list[Pair], scale: float, refinable: bool, economy: Economy) 
         )
         if large:
             saving = Economy() if k else economy
+            if k < extra:
+                saving = saving._replace(trust=_TRUSTING * saving.trust)
             level = level._replace(
                 iterations=round(iterations * saving.effort), hurried=level.refine, economy=saving
             )
