@@ -3,6 +3,8 @@
 import logging
 import os
 import re
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +57,25 @@ def read_collection(path: str | os.PathLike[str], **options: Any) -> list[Data]:
     return items
 
 
+def names_of(subjects: Sequence[Path | Data]) -> list[str]:
+    """What results call each subject. Files that share a name also get their folders': `controls/01`."""
+    names = [formats.name_of(item) if isinstance(item, Path) else item.name for item in subjects]
+    files = {
+        (name, item.parent) for name, item in zip(names, subjects, strict=True) if isinstance(item, Path)
+    }
+    folders = Counter(name for name, _ in files)
+    return [
+        f"{item.parent.resolve().name}/{name}" if isinstance(item, Path) and folders[name] > 1 else name
+        for name, item in zip(names, subjects, strict=True)
+    ]
+
+
+def natural_order(path: Path) -> tuple[list[Any], str]:
+    """A key that sorts 2 before 10."""
+    parts = re.split(r"(\d+)", formats.name_of(path).casefold())
+    return [int(part) if k % 2 else part for k, part in enumerate(parts)], path.name
+
+
 def holds_many(path: Path) -> bool:
     """Whether the file's format can hold several subjects."""
     entry = formats.BY_SUFFIX.get(formats.suffix_of(path))
@@ -62,12 +83,8 @@ def holds_many(path: Path) -> bool:
 
 
 def _visible(folder: Path) -> list[Path]:
-    def natural(path: Path) -> tuple[list[Any], str]:
-        parts = re.split(r"(\d+)", formats.name_of(path).casefold())
-        return [int(part) if k % 2 else part for k, part in enumerate(parts)], path.name
-
     # "~$" starts Excel's lock files.
-    return sorted((p for p in folder.iterdir() if not p.name.startswith((".", "~$"))), key=natural)
+    return sorted((p for p in folder.iterdir() if not p.name.startswith((".", "~$"))), key=natural_order)
 
 
 def _rank(path: Path) -> int:

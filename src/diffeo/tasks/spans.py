@@ -1,13 +1,14 @@
-"""Signals that cover different stretches of time."""
+"""Signals that cover different stretches of time, and pictures of different sizes."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
+from diffeo.data.grid import Grid
 from diffeo.data.image import Image
 from diffeo.data.interpolation import resample
 
-_PROBES = 100
+_PROBES = {1: 100, 2: 48}  # Along each axis.
 
 
 def known_span(image: Image) -> np.ndarray:
@@ -19,9 +20,41 @@ def known_span(image: Image) -> np.ndarray:
 
 
 def matching_ends(span: np.ndarray, onto: np.ndarray) -> np.ndarray:
-    """The pose that stretches one `(1, 2)` span over another."""
-    stretch = np.ptp(onto) / np.ptp(span)
-    return np.array([[stretch, onto[0, 0] - stretch * span[0, 0]], [0, 1]])
+    """The pose that stretches one `(ndim, 2)` span over another."""
+    stretch = np.ptp(onto, axis=1) / np.ptp(span, axis=1)
+    pose = np.diag([*stretch, 1.0])
+    pose[:-1, -1] = onto[:, 0] - stretch * span[:, 0]
+    return pose
+
+
+def matching_centres(span: np.ndarray, onto: np.ndarray) -> np.ndarray:
+    """The pose that shifts the middle of one span to that of another."""
+    pose = np.eye(len(span) + 1)
+    pose[:-1, -1] = (onto - span).mean(axis=1)
+    return pose
+
+
+SPAN_POSES = {"ends": matching_ends, "centres": matching_centres}
+
+
+def best_overlay(images: Sequence[Image]) -> str:
+    """How signals or pictures of unequal spans agree best: "none", or one of `SPAN_POSES`.
+
+    Pictures may be one view at several resolutions, cropped around their middle, or cropped from a corner.
+    """
+    if images[0].ndim == 1:
+        return "ends" if are_stretched(images) else "none"
+    boxes = np.array([image.bounds for image in images])
+    sides = np.ptp(boxes, axis=2)
+    if (boxes == boxes[0]).all() or not sides.all():
+        return "none"
+    shared = sides.min(axis=0)[:, None]
+    windows = {
+        "ends": boxes,
+        "centres": boxes.mean(axis=2, keepdims=True) + shared * [-0.5, 0.5],
+        "none": boxes[..., :1] + shared * [0, 1],
+    }
+    return min(windows, key=lambda name: _spread(images, windows[name]))
 
 
 def are_stretched(signals: Sequence[Image]) -> bool:
@@ -36,11 +69,12 @@ def are_stretched(signals: Sequence[Image]) -> bool:
     return bool(shared[0] >= shared[1] or _spread(signals, spans) < _spread(signals, [shared] * len(spans)))
 
 
-def _spread(signals: Sequence[Image], windows: Sequence[Sequence[float]] | np.ndarray) -> float:
-    """The variance across the signals' windows, each of which is first brought to mean 0 and variance 1."""
+def _spread(images: Sequence[Image], windows: Sequence[Sequence[float]] | np.ndarray) -> float:
+    """The variance across the images' windows, each of which is first brought to mean 0 and variance 1."""
+    probes = (Grid.spanning(window, [_PROBES[images[0].ndim]] * images[0].ndim) for window in windows)
     readings = [
-        resample(signal.channels()[None], signal.grid, np.linspace(*window, _PROBES)[None, :, None])[0]
-        for signal, window in zip(signals, windows, strict=True)
+        resample(image.channels()[None], image.grid, grid.points()[None])[0]
+        for image, grid in zip(images, probes, strict=True)
     ]
     values = np.ma.masked_invalid(readings)
     values = values - values.mean(axis=2, keepdims=True)

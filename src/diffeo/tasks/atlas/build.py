@@ -10,20 +10,25 @@ from diffeo import __version__
 from diffeo.data.coerce import Data, as_data
 from diffeo.data.image import Image
 from diffeo.data.pyramid import filled
+from diffeo.data.shape import Shape
 from diffeo.errors import InputError
 from diffeo.kernels.threads import serial_blas
+from diffeo.losses.landmarks import Landmarks
 from diffeo.losses.loss import Loss
 from diffeo.progress import Listener, Progress
 from diffeo.spaces.space import Space
 from diffeo.tasks.atlas import frame
 from diffeo.tasks.atlas.estimation import Estimation
+from diffeo.tasks.atlas.intensity import intensity_range
 from diffeo.tasks.atlas.options import Options
+from diffeo.tasks.atlas.pixels import in_world_of
 from diffeo.tasks.atlas.result import Atlas
 from diffeo.tasks.atlas.schedule import Levels, default_noise_variance, default_scale
-from diffeo.tasks.atlas.subjects import Subject, loaded, survey
-from diffeo.tasks.atlas.template import first_template
+from diffeo.tasks.atlas.subjects import Subject, check_landmark_counts, loaded, survey
+from diffeo.tasks.atlas.template import first_template, value_type
 from diffeo.tasks.choices import choose_align, choose_family, choose_loss
 from diffeo.tasks.journal import Journal, describe
+from diffeo.tasks.region import overlap
 from diffeo.tasks.workers import Workers, workers_for
 
 
@@ -89,12 +94,14 @@ def build_atlas(
     group = frame.standardised(group)
     start = None if template is None else _checked_template(template, group[0])
     examples = frame.examples(group)
-    is_stretched = align == "auto" and not isinstance(space, Space) and frame.needs_stretching(group)
-    align = "ends" if is_stretched else choose_align(align, examples, atlas=True)
+    overlay = frame.overlay(group) if align == "auto" and not isinstance(space, Space) else "none"
+    align = choose_align(align, examples, atlas=True) if overlay == "none" else overlay
     family = type(space) if isinstance(space, Space) else choose_family(space, examples, atlas=True)
     if isinstance(space, Space) and space.ndim != examples[0].ndim:
         raise InputError(f"space is {space.ndim}-dimensional, but each subject is a {group[0].kind}.")
     pose_loss = choose_loss(loss, examples, atlas=True)
+    if isinstance(pose_loss, Landmarks):
+        check_landmark_counts(group, start)
 
     journal = Journal(checkpoint, _facts(options, group, start) if checkpoint else None)
     with journal.saving_on_signals():
@@ -103,7 +110,10 @@ def build_atlas(
         group = frame.posed(group, poses)
         examples = examples if align == "none" else frame.examples(group)
         chosen = choose_loss(loss, examples, atlas=True)
-        first = journal.once(lambda: _complete(start or first_template(group, chosen, workers)))
+        grid, dtype = frame.overlay_grid(group, align), value_type(group)
+        first = journal.once(lambda: _complete(start or first_template(group, chosen, workers, grid), dtype))
+        if isinstance(space, Space):
+            _check_reach(space, first)
         finest = space.scale if isinstance(space, Space) else scale or default_scale(family, first)
         variance = noise_variance or default_noise_variance(chosen, examples)
         levels = Levels(group, first, chosen, variance, finest, workers, device)
@@ -117,7 +127,20 @@ def _checked_template(template: Any, subject: Subject) -> Data:
     channels = [getattr(item, "n_channels", None) for item in (data, like)]
     if data.ndim != like.ndim or channels[0] != channels[1]:
         raise InputError(f"template is {data!r}, but the subjects are like {like!r}.")
-    return data
+    if isinstance(data, Shape):
+        return data
+    intensity_range(data, "template")  # Refuses a blank one, which no warp can change.
+    return data.replace(grid=in_world_of(data.grid, subject.grid))
+
+
+def _check_reach(space: Space, template: Data) -> None:
+    """Refuse a space that would move nothing, such as CPAB's unit box over an array."""
+    spacing = template.grid.spacing.min() if isinstance(template, Image) else 0
+    if not overlap(space, template) or np.ptp(space.bounds, axis=1).max() <= spacing:
+        raise InputError(
+            f"space works within {space.bounds.round(3).tolist()}, but the template spans "
+            f"{template.bounds.round(3).tolist()}. Build it with .covering(subjects, ...)."
+        )
 
 
 def _poses(
@@ -128,9 +151,9 @@ def _poses(
     return frame.poses_from(start or subjects[0].load(), subjects, align, loss, workers, device)
 
 
-def _complete(template: Data) -> Data:
+def _complete(template: Data, dtype: np.dtype) -> Data:
     if isinstance(template, Image):
-        return filled(template.with_channels(template.channels(np.float32)))
+        return filled(template.with_channels(template.channels(dtype)))
     if not template.present.all():
         missing = np.flatnonzero(~template.present) + 1
         raise InputError(f"The template lacks landmarks {missing.tolist()}. Each must be in some subject.")

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from diffeo.data.coerce import Data
+from diffeo.data.grid import Grid
 from diffeo.data.image import Image
 from diffeo.data.shape import Shape
 from diffeo.errors import InputError
@@ -15,15 +16,16 @@ from diffeo.kernels.devices import device_namespace
 from diffeo.losses.landmarks import Landmarks
 from diffeo.losses.loss import Loss
 from diffeo.tasks.atlas.intensity import common_range
+from diffeo.tasks.atlas.pixels import counts_samples, median_grid
 from diffeo.tasks.atlas.subjects import Subject
 from diffeo.tasks.pose import find_pose
 from diffeo.tasks.procrustes import generalized_procrustes
-from diffeo.tasks.spans import are_stretched, matching_ends
+from diffeo.tasks.spans import SPAN_POSES, best_overlay
 from diffeo.tasks.workers import Workers
 
 _MOST_EXAMPLES = 8
 _EXAMPLE_SAMPLES = 2**22
-_MOST_SIGNALS_COMPARED = 40
+_MOST_COMPARED = 40
 
 
 def standardised(subjects: list[Subject]) -> list[Subject]:
@@ -34,7 +36,7 @@ def standardised(subjects: list[Subject]) -> list[Subject]:
     counts = Counter(subject.channels for subject in subjects)
     channels = subjects[0].channels if len(counts) == 1 else 3 if max(counts) > 2 else 1
     common = common_range([subject.intensities for subject in subjects], grid)
-    if grid.ndim == 1 and not any(np.ptp(subject.load().array) != 0 for subject in subjects):
+    if grid.ndim == 1 and all(low == high for low, high in (subject.extremes for subject in subjects)):
         raise InputError("Every series is constant, so there is nothing to align.")
     return [replace(subject, channels=channels, common_intensities=common) for subject in subjects]
 
@@ -51,8 +53,8 @@ def poses_from(
     """`(n, ndim + 1, ndim + 1)`: the matrices that carry `reference` onto each subject."""
     if align == "none":
         return np.tile(np.eye(reference.ndim + 1), (len(subjects), 1, 1))
-    if align == "ends":
-        return np.stack([matching_ends(reference.bounds, subject.bounds) for subject in subjects])
+    if align in SPAN_POSES:
+        return _span_poses(reference.bounds, subjects, align)
     pieces = np.array_split(np.arange(len(subjects)), min(len(subjects), workers.pieces(is_heavy=True)))
     handle = workers.share(reference)
     jobs = [(handle, tuple(subjects[k] for k in piece), align, loss, device) for piece in pieces]
@@ -65,9 +67,11 @@ def central_poses(
     """Poses from a frame in which the subjects have their mean size and proportions."""
     if isinstance(loss, Landmarks) and align in ("rigid", "similarity"):
         return generalized_procrustes([subject.load() for subject in subjects], align == "similarity").poses
-    if align == "ends":
-        span = np.mean([subject.bounds for subject in subjects], axis=0)
-        return np.stack([matching_ends(span, subject.bounds) for subject in subjects])
+    if align in SPAN_POSES:
+        grid = overlay_grid(subjects, align)
+        return _span_poses(
+            grid.bounds if grid else np.mean([s.bounds for s in subjects], axis=0), subjects, align
+        )
     extents = np.log([np.ptp(subject.bounds, axis=1).sum() for subject in subjects])
     reference = subjects[np.abs(extents - np.median(extents)).argmin()].load()
     poses = poses_from(reference, subjects, align, loss, workers, device)
@@ -81,12 +85,35 @@ def central_poses(
     return poses @ undo
 
 
-def needs_stretching(subjects: Sequence[Subject]) -> bool:
-    """Whether the subjects are signals whose ends should be matched."""
-    if subjects[0].kind != "1D image" or not all(np.ptp(subject.bounds) for subject in subjects):
-        return False
-    signals: list[Any] = [s.load() for s in subjects[:: -(-len(subjects) // _MOST_SIGNALS_COMPARED)]]
-    return are_stretched(signals)
+def overlay(subjects: Sequence[Subject]) -> str:
+    """How signals of unequal spans, or pictures of unequal sizes, are laid over each other."""
+    are_pictures = subjects[0].kind == "2D image" and all(counts_samples(s.grid) for s in subjects)
+    by_span = {subject.bounds.tobytes(): subject for subject in subjects}
+    if not (are_pictures or subjects[0].kind == "1D image") or len(by_span) == 1:
+        return "none"
+    if not all(np.ptp(subject.bounds, axis=1).all() for subject in subjects):
+        return "none"
+    # Pictures may be large, and a few of another size must not be missed.
+    few = [*by_span.values()] if are_pictures else subjects
+    step = -(-len(few) // (_MOST_EXAMPLES if are_pictures else _MOST_COMPARED))
+    images: list[Any] = [subject.load() for subject in few[::step]]
+    return best_overlay(images)
+
+
+def overlay_grid(subjects: Sequence[Subject], align: str) -> Grid | None:
+    """The template's grid for overlaid pictures: whole pixels, so that a picture file can hold it."""
+    if align not in SPAN_POSES or subjects[0].kind != "2D image":
+        return None
+    return median_grid([subject.grid for subject in subjects if subject.grid])
+
+
+def overlay_pose(template: Image, subject: Subject) -> np.ndarray:
+    """The pose of a new picture whose size the atlas has not met."""
+    if template.ndim == 2 and subject.grid != template.grid and counts_samples(subject.grid):
+        image: Any = subject.load()
+        if (align := best_overlay([template, image])) != "none":
+            return SPAN_POSES[align](template.bounds, subject.bounds)
+    return np.eye(template.ndim + 1)
 
 
 def posed(subjects: Sequence[Subject], poses: np.ndarray) -> list[Subject]:
@@ -95,6 +122,12 @@ def posed(subjects: Sequence[Subject], poses: np.ndarray) -> list[Subject]:
         s if (pose == identity).all() else replace(s, pose=pose)
         for s, pose in zip(subjects, poses, strict=True)
     ]
+
+
+def _span_poses(span: np.ndarray, subjects: Sequence[Subject], align: str) -> np.ndarray:
+    if flat := [subject.name for subject in subjects if not np.ptp(subject.bounds, axis=1).all()]:
+        raise InputError(f"{flat[0]} is one sample long, so the template cannot be laid over it.")
+    return np.stack([SPAN_POSES[align](span, subject.bounds) for subject in subjects])
 
 
 def _find_poses(

@@ -12,6 +12,9 @@ from diffeo.losses.images import typical_values
 # How far contrasts may differ before they count as different units. Scanners have no fixed unit.
 _RATIO_FOR_SCANS = 1.25
 _RATIO_FOR_PICTURES = 4.0
+# What float32 can hold: a contrast against the level that it sits on, and the squares of that contrast.
+_LEAST_CONTRAST_A_LEVEL = 1e-3
+_CONTRASTS = (1e-13, 1e13)
 
 
 def intensity_range(image: Image, label: str) -> tuple[float, float]:
@@ -27,6 +30,13 @@ def intensity_range(image: Image, label: str) -> tuple[float, float]:
     pooled = np.concatenate(typical[:3] if image.grid.frame == "picture" else typical)
     low = float(pooled.min())
     return low, float(pooled[pooled >= pooled.mean()].mean()) if np.ptp(pooled) else low + 1
+
+
+def precision(intensities: tuple[float, float]) -> np.dtype:
+    """float32, unless it would lose such values: a pressure of 101,325 that varies by 1, say."""
+    low, high = intensities
+    fits = max(_CONTRASTS[0], _LEAST_CONTRAST_A_LEVEL * abs(low)) < high - low < _CONTRASTS[1]
+    return np.dtype(np.float32 if fits else np.float64)
 
 
 def is_scan(grid: Grid) -> bool:

@@ -1,12 +1,15 @@
 """A finished atlas, and what it can do."""
 
+import os
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from diffeo.data import checks
 from diffeo.data.coerce import Data, grid_of
 from diffeo.data.grid import Grid
 from diffeo.data.image import Image
@@ -14,6 +17,7 @@ from diffeo.data.shape import Shape
 from diffeo.data.storable import Storable
 from diffeo.errors import InputError
 from diffeo.kernels.threads import serial_blas
+from diffeo.losses.landmarks import Landmarks
 from diffeo.losses.loss import Loss
 from diffeo.spaces.affine import Pose
 from diffeo.spaces.space import Space
@@ -22,11 +26,12 @@ from diffeo.tasks.atlas import frame
 from diffeo.tasks.atlas.encoding import encode
 from diffeo.tasks.atlas.estimation import Estimate
 from diffeo.tasks.atlas.intensity import common_range, median_range
+from diffeo.tasks.atlas.pixels import counts_samples
 from diffeo.tasks.atlas.schedule import Levels
-from diffeo.tasks.atlas.subjects import Subject, survey
+from diffeo.tasks.atlas.subjects import Subject, check_landmark_counts, survey
 from diffeo.tasks.pca import Modes, pca
 from diffeo.tasks.typicality import typicality
-from diffeo.tasks.workers import workers_for
+from diffeo.tasks.workers import Workers, workers_for
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,7 +45,8 @@ class Atlas(Storable, kind="atlas"):
         grids: The distinct grids of the subjects, of which subject i has number `grid_numbers[i]`.
         intensities: The levels of dark and bright in the median subject.
         rescales: Whether subjects are scaled to those levels, because they came in several units.
-        align: The kind of pose. "ends" stretches the template over each signal's span.
+        align: The kind of pose. "ends" stretches the template over each signal or picture, and "centres"
+            shifts it to each picture's middle.
         residuals: `(n,)`: the loss between each subject and its warped template.
         ignored: `(n,)`: how many missing values or landmarks were left out.
         sparsity: The penalty's weight.
@@ -127,16 +133,16 @@ class Atlas(Storable, kind="atlas"):
     @serial_blas()
     def encode(self, subjects: Any, mask: Any = None, client: Any = None, device: str = "cpu") -> np.ndarray:
         """The parameters of new subjects, without their poses. A single subject gives a single set."""
-        is_single = isinstance(subjects, Image | Shape) or (
-            isinstance(subjects, np.ndarray)
-            and subjects.shape == getattr(grid_of(self.template), "shape", None)
+        is_single, workers = self._is_one_subject(subjects), workers_for(client, device)
+        group = survey(
+            [subjects] if is_single else subjects, mask, workers, self._grid_of_bare_arrays, self.template
         )
-        workers = workers_for(client, device)
-        group = survey([subjects] if is_single else subjects, mask, workers, self._grid_of_bare_arrays)
+        is_single |= (
+            len(group) == 1 and isinstance(subjects, str | os.PathLike) and not Path(subjects).is_dir()
+        )
         group = [self._like_the_template(subject) for subject in group]
-        poses = frame.poses_from(self.template, group, self.align, self.loss, workers, device)
         levels = Levels(
-            frame.posed(group, poses),
+            frame.posed(group, self._poses_of(group, workers, device)),
             self.template,
             self.loss,
             self.noise_variance,
@@ -148,8 +154,14 @@ class Atlas(Storable, kind="atlas"):
         return params[0] if is_single else params
 
     def decode(self, params: ArrayLike) -> Any:
-        """The template warped by `params`, in its own frame: one subject, or a list for a batch."""
-        return self.space.exp(params).apply(self.template, outside="edge")
+        """The template warped by `params`, in its own frame: one subject, or a list for a batch.
+
+        Rows of `descriptors` are taken too.
+        """
+        given = checks.numeric_array(params, "params")
+        if given.ndim in (1, 2) and given.shape[-1] == self.space.dim and given.shape != self.space.shape:
+            given = given.reshape(*given.shape[:-1], *self.space.shape)
+        return self.space.exp(given).apply(self.template, outside="edge")
 
     def sample(self, n: int, rng: int | np.random.Generator = 0) -> list[Data]:
         """New subjects, drawn from the Gaussian of `modes`."""
@@ -161,9 +173,25 @@ class Atlas(Storable, kind="atlas"):
 
     @property
     def _grid_of_bare_arrays(self) -> Grid | None:
-        """An atlas of bare arrays of several sizes takes bare arrays of any size."""
+        """An atlas of bare arrays, or of pictures of several sizes, takes bare arrays of any size."""
         grid = self.grids[0]
-        return None if grid is None or grid == Grid(grid.shape) else grid
+        takes_any = grid is None or (counts_samples(grid) and (grid.frame == "plain" or len(self.grids) > 1))
+        return None if takes_any else grid
+
+    def _is_one_subject(self, given: Any) -> bool:
+        if isinstance(given, np.ndarray):
+            like = np.asarray(self.template)
+            return given.ndim == self.template.ndim or (given.shape == like.shape and like.shape[-1] > 1)
+        return isinstance(given, Image | Shape)
+
+    def _poses_of(self, subjects: list[Subject], workers: Workers, device: str) -> np.ndarray:
+        template = self.template
+        if isinstance(self.loss, Landmarks):
+            check_landmark_counts(subjects, template)
+        is_plain = self.align == "none" and len(self.grids) == 1 and counts_samples(self.grids[0])
+        if is_plain and isinstance(template, Image):
+            return np.stack([frame.overlay_pose(template, subject) for subject in subjects])
+        return frame.poses_from(template, subjects, self.align, self.loss, workers, device)
 
     def _like_the_template(self, subject: Subject) -> Subject:
         template = self.template

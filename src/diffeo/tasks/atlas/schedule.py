@@ -100,7 +100,7 @@ class Levels(NamedTuple):
     def _level(self, loss: Loss, spacing: float | None, coarsening: float) -> Level:
         template, share, stride = self.template, 1.0, 1.0
         if isinstance(template, Image):
-            dtype, size = template.grid.precision, template.grid.size
+            dtype, size = np.result_type(template.grid.precision, template.array.dtype), template.grid.size
             template = template if spacing is None else shrink(template, spacing)
             share = template.grid.size / size
             if template.ndim > 1 and size > _FEWEST_WORKING_SAMPLES:

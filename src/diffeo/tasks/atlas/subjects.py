@@ -3,23 +3,26 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from diffeo import io
-from diffeo.data.coerce import Data, as_data
+from diffeo.data.coerce import Data, as_data, grid_of
 from diffeo.data.colours import with_colours
 from diffeo.data.grid import Grid
 from diffeo.data.image import Image
 from diffeo.data.interpolation import resample
 from diffeo.data.shape import Shape
 from diffeo.errors import DiffeoError, InputError
-from diffeo.io.folders import holds_many
+from diffeo.io.folders import holds_many, names_of
+from diffeo.io.formats import read_items, suffix_of
 from diffeo.kernels.devices import to_host
-from diffeo.tasks.atlas.intensity import intensity_range, rescaled
+from diffeo.tasks.atlas.intensity import intensity_range, precision, rescaled
+from diffeo.tasks.atlas.pixels import in_world_of
 from diffeo.tasks.journal import describe
 from diffeo.tasks.spans import known_span
 from diffeo.tasks.workers import Workers
@@ -67,24 +70,29 @@ class Subject:
         if isinstance(self.source, Path) and describe(data) != self.digest:
             raise InputError(f"{self.source} changed while it was in use. Run again.")
         if isinstance(data, Image):
-            data = with_colours(data, self.channels)
+            data = with_colours(
+                data if data.grid is self.grid else data.replace(grid=self.grid), self.channels
+            )
             if self.common_intensities is not None:
-                values = data.channels(np.float32)
+                values = data.channels(
+                    np.result_type(*map(precision, (self.intensities, self.common_intensities)))
+                )
                 data = data.with_channels(rescaled(values, self.intensities, self.common_intensities))
             if self.mask is not None:
                 data = _masked(data, self.mask)
         return data if self.pose is None else data.transformed(np.linalg.inv(self.pose))
 
 
-def survey(given: Any, mask: Any, workers: Workers, grid: Grid | None = None) -> list[Subject]:
-    """Check every subject, and list all bad ones at once. Bare arrays take `grid`, or that of an `Image`."""
-    sources = sources_of(given)
+def survey(
+    given: Any, mask: Any, workers: Workers, grid: Grid | None = None, like: Data | None = None
+) -> list[Subject]:
+    """Check every subject, and list all bad ones at once. Bare arrays take `grid`, or that of an `Image`.
+
+    `like` is the template, if there is one already.
+    """
+    sources = sources_of(given, like)
     grid = grid or next((source.grid for source in sources if isinstance(source, Image)), None)
-    masks = list(mask) if isinstance(mask, list | tuple) else [mask] * len(sources)
-    if len(masks) != len(sources):
-        raise InputError(
-            f"There are {len(masks)} masks for {len(sources)} subjects. Give one, or one for each."
-        )
+    masks = _masks_of(mask, sources)
     entries = [
         (source, absolute(m), index) for index, (source, m) in enumerate(zip(sources, masks, strict=True))
     ]
@@ -96,44 +104,86 @@ def survey(given: Any, mask: Any, workers: Workers, grid: Grid | None = None) ->
     by_index = {index: outcome for piece in checked for index, outcome in piece.items()}
     found = [by_index[index] for index in range(len(sources))]
     subjects = [outcome for outcome in found if isinstance(outcome, Subject)]
-    faults = [outcome for outcome in found if isinstance(outcome, str)] + _misfits(subjects)
-    if len(faults) > 1:
-        raise InputError("\n  ".join([f"{len(faults)} of {len(found)} subjects cannot be used:", *faults]))
+    _refuse([outcome for outcome in found if isinstance(outcome, str)] + _misfits(subjects), len(found))
+    grids = [subject.grid for subject in subjects if subject.grid]
+    world = grid_of(like) or next((grid for grid in grids if grid.frame != "plain"), None)
+    names = names_of([subject.source for subject in subjects])
+    return [_placed(s, name or s.name, world) for s, name in zip(subjects, names, strict=True)]
+
+
+def check_landmark_counts(subjects: Sequence[Subject], template: Data | None) -> None:
+    """List every subject whose landmarks cannot match those of the template, or of most others."""
+    counts = Counter(subject.size for subject in subjects)
+    usual = len(template.points) if isinstance(template, Shape) else counts.most_common(1)[0][0]
+    faults = [
+        f"{_label(subject.source, subject.name)} has {subject.size} landmarks, not {usual}. "
+        "Give a missing one as a row of NaN, or use loss='varifold' if the points do not correspond."
+        for subject in subjects
+        if subject.size != usual
+    ]
+    _refuse(faults, len(subjects))
+
+
+def _refuse(faults: list[str], total: int) -> None:
+    if len(distinct := dict.fromkeys(faults)) > 1:
+        raise InputError("\n  ".join([f"{len(faults)} of {total} subjects cannot be used:", *distinct]))
     if faults:
         raise InputError(faults[0])
-    return subjects
 
 
-def sources_of(given: Any) -> list[Any]:
+def _placed(subject: Subject, name: str, world: Grid | None) -> Subject:
+    grid = subject.grid and in_world_of(subject.grid, world)
+    if grid is not None and grid is not subject.grid:
+        subject = replace(subject, grid=grid, bounds=grid.bounds)
+    return subject if name == subject.name else replace(subject, name=name)
+
+
+def _masks_of(mask: Any, sources: list[Any]) -> list[Any]:
+    first = sources[0]
+    axes = first.ndim if isinstance(first, Image | np.ndarray) else np.inf
+    is_stack = isinstance(mask, np.ndarray) and mask.ndim > axes
+    masks = list(mask) if is_stack or isinstance(mask, list | tuple) else [mask] * len(sources)
+    if len(masks) != len(sources):
+        raise InputError(
+            f"There are {len(masks)} masks for {len(sources)} subjects. Give one, or one for each."
+        )
+    return masks
+
+
+def sources_of(given: Any, like: Data | None = None) -> list[Any]:
+    """One entry for each subject. A file stays a path, unless it holds several."""
     if isinstance(given, str | os.PathLike):
         given = [given]
     if isinstance(given, Image | Shape) or not isinstance(given, Iterable):
         raise InputError(
             f"subjects must be a list of images, shapes or paths, or a folder, but is {given!r}."
         )
-    sources: list[Any] = []
-    for source in map(absolute, given):
-        if not isinstance(source, Path):
-            sources.append(source)
-        elif source.is_dir():
-            sources += io.list_data(source)
-        else:
-            items = (
-                io.read_collection(source) if holds_many(source) and not _is_one_of_many(given) else [source]
-            )
-            sources += items
-    if not sources:
+    named = [
+        entry
+        for source in map(absolute, given)
+        for entry in (io.list_data(source) if isinstance(source, Path) and source.is_dir() else [source])
+    ]
+    if not named:
         raise InputError("There are no subjects.")
-    return sources
+    if len(named) == 1 and isinstance(named[0], Path) and holds_many(named[0]):
+        with suppress(InputError):
+            if like is not None and io.read_data(named[0]).ndim == like.ndim:
+                return named
+        return [*io.read_collection(named[0])]
+    return [item for source in named for item in _specimens(source)]
 
 
-def _is_one_of_many(given: Any) -> bool:
-    return isinstance(given, Sequence) and len(given) > 1
+def _specimens(source: Any) -> list[Any]:
+    """Those of a TPS file. One that cannot be read stays a path, to be listed with all other faults."""
+    with suppress(DiffeoError):
+        if isinstance(source, Path) and suffix_of(source) == ".tps":
+            return [*read_items(source, False, {})]
+    return [source]
 
 
 def absolute(value: Any) -> Any:
     """A path that means the same on a worker, or else `value` itself."""
-    return Path(value).absolute() if isinstance(value, str | os.PathLike) else value
+    return Path(value).expanduser().absolute() if isinstance(value, str | os.PathLike) else value
 
 
 def loaded(source: Any) -> Any:
@@ -174,7 +224,7 @@ def _inspect(source: Any, mask: Any, index: int, grid: Grid | None) -> Subject:
     counted = data if mask is None else _masked(data, mask)
     intensities = intensity_range(counted, label)
     extremes = float(np.nanmin(counted.array)), float(np.nanmax(counted.array))
-    missing = int(np.isnan(data.array).sum())
+    missing = int(np.isnan(counted.array).sum())
     return Subject(
         *facts, grid, known_span(data), data.grid.size, missing, data.n_channels, intensities, extremes, mask
     )
@@ -203,7 +253,7 @@ def _masked(image: Image, source: Any) -> Image:
     if not isinstance(mask, Image) or mask.ndim != image.ndim:
         raise InputError(f"mask must be a {image.ndim}D image, but is {mask!r}.")
     inside = (np.nan_to_num(mask.channels()[:3]) != 0).any(axis=0)
-    if mask.grid != image.grid:
-        inside = resample(inside[None, None], mask.grid, image.grid.points()[None], "nearest", 0)
+    if (grid := in_world_of(mask.grid, image.grid)) != image.grid:
+        inside = resample(inside[None, None], grid, image.grid.points()[None], "nearest", 0)
     values = image.channels(np.result_type(image.array.dtype, np.float32))
     return image.with_channels(np.where(inside.reshape(image.grid.shape), values, np.nan))

@@ -16,6 +16,7 @@ from diffeo.losses.loss import Loss
 from diffeo.spaces.lddmm import LDDMM
 from diffeo.tasks.atlas.cohort import Cohort, SharedCohort, Tally, View, tree_sum
 from diffeo.tasks.atlas.frame import examples
+from diffeo.tasks.atlas.intensity import median_range, precision
 from diffeo.tasks.atlas.subjects import Subject
 from diffeo.tasks.workers import Workers
 
@@ -36,17 +37,17 @@ def with_values(template: Data, values: Array) -> Data:
 def resampled(image: Image, grid: Grid) -> Image:
     if image.grid == grid:
         return image
-    values = resample(image.channels()[None], image.grid, grid.points(grid.precision)[None])
+    values = resample(image.channels()[None], image.grid, _points(grid, image.array.dtype))
     return image.with_channels(values.reshape(-1, *grid.shape), grid)
 
 
-def first_template(subjects: Sequence[Subject], loss: Loss, workers: Workers) -> Data:
+def first_template(subjects: Sequence[Subject], loss: Loss, workers: Workers, grid: Grid | None) -> Data:
     """The mean of images and of landmarks; the medoid of shapes whose points do not correspond."""
     first = subjects[0].load().replace(name="template")
     if isinstance(first, Image):
-        grid = _common_grid(subjects)
-        blank = first.with_channels(np.zeros((first.n_channels, *grid.shape), np.float32), grid)
-        cohort = SharedCohort(Cohort(subjects, blank, View(loss)), workers)
+        grid, dtype = grid or _common_grid(subjects), value_type(subjects)
+        blank = first.with_channels(np.zeros((first.n_channels, *grid.shape), dtype), grid)
+        cohort = SharedCohort(Cohort(subjects, blank, View(loss, dtype=dtype)), workers)
         values, weights = cohort.tally(_weighted_values).sums
         return blank.with_channels(np.where(weights > 0, values, np.nan) / np.where(weights > 0, weights, 1))
     if not isinstance(loss, Landmarks):
@@ -54,6 +55,11 @@ def first_template(subjects: Sequence[Subject], loss: Loss, workers: Workers) ->
     shapes = [subject.load() for subject in subjects]
     loss.bind(first, shapes, None, np.float64, np)  # Refuses counts that differ.
     return first.replace(points=np.ma.masked_invalid(shapes).mean(axis=0).filled(np.nan))
+
+
+def value_type(subjects: Sequence[Subject]) -> np.dtype:
+    """The type of an image template's values."""
+    return precision(median_range([subject.intensities for subject in subjects]))
 
 
 def smoother(template: Data, width: float | None, dtype: np.dtype) -> Callable[[Array], Array]:
@@ -144,12 +150,17 @@ def _common_grid(subjects: Sequence[Subject]) -> Grid:
     )
 
 
+def _points(grid: Grid, dtype: np.dtype) -> np.ndarray:
+    """A batch of `grid`'s samples, at which values of `dtype` are read without loss."""
+    return grid.points(np.result_type(grid.precision, dtype))[None]
+
+
 def _weighted_values(cohort: Cohort, span: range, rows: tuple[()]) -> Tally:
     grid = cohort.template.grid  # type: ignore[union-attr]
     images = [image for image in cohort.load(span) if isinstance(image, Image)]
-    values, weights = np.stack([image.channels(np.float32) for image in images]), np.ones(1, np.float32)
+    values, weights = np.stack([image.channels(cohort.dtype) for image in images]), np.ones(1, np.float32)
     if images[0].grid != grid:
-        points = grid.points(grid.precision)[None]
+        points = _points(grid, cohort.dtype)
         values = resample(values, images[0].grid, points).reshape(*values.shape[:2], *grid.shape)
         weights = np.where(is_outside(images[0].grid, points), np.float32(_WEIGHT_OUTSIDE), 1).reshape(
             grid.shape
