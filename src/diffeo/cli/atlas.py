@@ -66,7 +66,7 @@ def atlas(
             "sparsity": sparsity,
             "max_points": max_points,
             "penalty": penalty,
-            "mask": inputs.mask(mask),
+            "mask": inputs.mask(mask, found),
             "template": template and diffeo.read(template, **reading.given),
             "template_width": template_width,
             "move_points": move_points,

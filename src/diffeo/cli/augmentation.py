@@ -11,6 +11,7 @@ from diffeo.cli import inputs, options
 from diffeo.cli.output import ANY_SUFFIX, ResultFolder, check_not_input, in_type_of, write_like
 from diffeo.data import checks
 from diffeo.data.coerce import Data
+from diffeo.io.folders import names_of
 from diffeo.io.spreadsheet import write_table
 from diffeo.io.tables import read_labels
 
@@ -50,7 +51,9 @@ def augment(
     with ResultFolder(output, "augment", _RESULTS, overwrite) as folder:
         originals, labels = _read(images, reading)
         if classes is not None:
-            labels = read_labels(classes, inputs.names_of(originals), column)
+            labels = read_labels(classes, names_of(originals), column)
+        if label_maps and not all(path.is_dir() for path in images):
+            label_maps = inputs.companions(label_maps, inputs.subject_files(images))
         maps = _read(label_maps, reading)[0] if label_maps else None
         model = diffeo.learn_augmentation(originals, labels, space, scale=scale)
         drawn = model.sample(originals, labels, count, seed, maps)

@@ -23,9 +23,11 @@ def info(files: list[Path], /, *, reading: options.Reading = options.DEFAULT_REA
     """Say what files hold, as diffeo reads them.
 
     Args:
-        files: Data, folders of data, warps or results.
+        files: Data, warps or results, or their folders.
     """
-    for path in files:
+    for given in files:
+        results = (given / name for name in ("atlas.diffeo", "warp.diffeo"))
+        path = next((result for result in results if result.exists()), given)
         thing = _read(path, reading)
         title = f"{len(thing)} subjects" if isinstance(thing, list) else getattr(thing, "kind", "values")
         print(f"{path}: {title}")

@@ -14,6 +14,7 @@ from diffeo.data.grid import Grid
 from diffeo.data.image import Image
 from diffeo.errors import InputError
 from diffeo.io import container, formats
+from diffeo.io.folders import names_of, natural_order
 from diffeo.io.reading import listed
 
 
@@ -33,9 +34,10 @@ def subjects(named: Sequence[Path], reading: Reading, like: Data | None = None) 
                 return [one]
         return [*io.read_collection(named[0], **reading.given)]
     found: list[Path | Data] = []
-    for path in named:
+    for path, name in zip(named, names_of(named), strict=True):
         is_read_now = reading.given or formats.suffix_of(path) == ".tps"
-        found += formats.read_items(path, False, reading.given) if is_read_now else [path]
+        items = formats.read_items(path, False, reading.given) if is_read_now else []
+        found += [items[0].replace(name=name)] if len(items) == 1 else items or [path]
     return found
 
 
@@ -43,15 +45,19 @@ def _sort(data: Data) -> tuple[int, int]:
     return data.ndim, getattr(data, "n_channels", 0)
 
 
-def names_of(found: Sequence[Path | Data]) -> list[str]:
-    return [formats.name_of(item) if isinstance(item, Path) else item.name for item in found]
-
-
 def placed(data: Data, path: Path, grid: Grid | None) -> Data:
     """A NumPy file has no geometry, so like a bare array it takes that of an image of its shape."""
     if isinstance(data, Image) and grid and grid.shape == data.grid.shape and _is_bare(path):
         return data.replace(grid=grid)
     return data
+
+
+def at_source(data: Data, path: Path, warp: Any) -> Data:
+    """Data where a warp expects it. Picture files, such as a written template, hold no geometry either."""
+    grid, own = warp.source, grid_of(data)
+    if own and grid and own.frame == "picture" and grid.frame != "lps" and own.shape == grid.shape:
+        return data.replace(grid=grid)
+    return placed(data, path, grid)
 
 
 def _is_bare(path: Path) -> bool:
@@ -63,12 +69,31 @@ def pair(moving: Path, fixed: Path, reading: Reading) -> tuple[Data, Data]:
     return placed(first, moving, grid_of(second)), placed(second, fixed, grid_of(first))
 
 
-def mask(path: Path | None) -> Any:
-    """One mask, or a folder's in order."""
+def mask(path: Path | None, subjects: Sequence[Path | Data] = ()) -> Any:
+    """One mask, or one from a folder for each subject."""
     if path is None:
         return None
-    found = [np.asarray(io.read_data(f)) if _is_bare(f) else f for f in subject_files([path])]
+    found = [np.asarray(io.read_data(f)) if _is_bare(f) else f for f in companions([path], subjects)]
     return found[0] if len(found) == 1 else found
+
+
+def companions(paths: Sequence[Path], subjects: Sequence[Path | Data]) -> list[Path]:
+    """The masks or label maps in `paths`, in the subjects' order.
+
+    Those in folders go by name where they can. Else they go by natural order, which is not a shell's.
+    """
+    found = subject_files(paths)
+    if not subjects or not all(path.is_dir() for path in paths):
+        return found
+    by_name, names = dict(zip(names_of(found), found, strict=True)), names_of(subjects)
+    if len(by_name) == len(found) and set(names) <= set(by_name):
+        return [by_name[name] for name in names]
+    named = [subject for subject in subjects if isinstance(subject, Path)]
+    if not len(named) == len(subjects) == len(found):
+        return found
+    folders = [*dict.fromkeys(file.parent for file in named)]
+    order = sorted(range(len(named)), key=lambda k: (folders.index(named[k].parent), natural_order(named[k])))
+    return [found[rank] for rank in np.argsort(order)]
 
 
 def atlas(path: Path) -> Any:

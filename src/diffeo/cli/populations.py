@@ -11,6 +11,7 @@ from diffeo.cli.atlas import write_descriptors
 from diffeo.cli.output import ANY_SUFFIX, ResultFolder, check_file, write_like, write_map
 from diffeo.data import checks
 from diffeo.errors import InputError
+from diffeo.io.folders import names_of
 from diffeo.io.spreadsheet import write_table
 from diffeo.io.tables import read_labels
 
@@ -47,10 +48,10 @@ def encode(
     model, named = inputs.atlas(atlas), inputs.subject_files(subjects)
     found = inputs.subjects(named, reading, like=model.template)
     with cluster.client() as client:
-        params = model.encode(found, inputs.mask(mask), client, device)
-    write_descriptors(output, inputs.names_of(found), params)
+        params = model.encode(found, inputs.mask(mask, found), client, device)
+    write_descriptors(output, names_of(found), params)
     if typicality is not None:
-        rows = zip(inputs.names_of(found), scores_of(model.modes, params), strict=True)
+        rows = zip(names_of(found), scores_of(model.modes, params), strict=True)
         write_table(typicality, ["name", "typicality"], rows)
     print(f"Wrote the descriptors of {len(found)} subjects to {output}")
 

@@ -68,7 +68,7 @@ def apply(
     found, grid = which.warp(warp), onto and inputs.grid(onto, None, "--onto")
 
     def moved(item: Data) -> Data:
-        item = inputs.placed(item, data, found.source)
+        item = inputs.at_source(item, data, found)
         # A vote in each channel could put together a colour that no label has.
         for_labels = "labels" if getattr(item, "n_channels", 1) == 1 else "nearest"
         return in_type_of(found.apply(item, grid, for_labels if labels else interpolation), item)
@@ -146,7 +146,7 @@ def animate(
         diffeo.plot.animate_mode(output, inputs.atlas(result), mode=checks.count(mode, "--mode") - 1)
     else:
         found = _AS_STORED.warp(result)
-        moving = inputs.placed(io.read_data(data, **reading.given), data, found.source)
+        moving = inputs.at_source(io.read_data(data, **reading.given), data, found)
         diffeo.plot.animate_warp(output, _without_pose(found), moving, times=np.linspace(*times, _FRAMES))
 
 

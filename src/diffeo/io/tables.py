@@ -64,10 +64,9 @@ def read_labels(
     """Each subject's cell in `column`, from a table with the subjects' names in another column."""
     with read_errors(Path(path), "a table"):
         table = read_table(Path(path), Options(**options), trim=False)
-        keys = [
-            [cell if cell in subjects else name_of(Path(cell)) for cell in cells] for cells in table.cells.T
-        ]
-        named = max(range(len(keys)), key=lambda k: len(set(keys[k]) & set(subjects)))
+        known = set(subjects)
+        keys = [[_subject_in(cell, known) for cell in cells] for cells in table.cells.T]
+        named = max(range(len(keys)), key=lambda k: len(set(keys[k]) & known))
         others = [k for k in range(len(keys)) if k != named]
         if column is None and len(others) != 1:
             raise InputError(
@@ -83,6 +82,13 @@ def read_labels(
                 f"Each subject needs one label, but these have none or several: {listed(unclear)}."
             )
         return [min(labels[name]) for name in subjects]
+
+
+def _subject_in(cell: str, subjects: set[str]) -> str:
+    """The subject that a cell names: as it is, or as a file, with its folder if that tells it apart."""
+    path = Path(cell.replace("\\", "/"))
+    readings = cell, f"{path.parent.name}/{name_of(path)}", name_of(path)
+    return next((name for name in readings if name in subjects), cell)
 
 
 def _column(table: Table, name: str) -> int:
