@@ -64,7 +64,8 @@ def level_term(
     stride = max(1.0, min(detail, 2.0), detail / 3) if grid.size > _LEAST_TO_THIN else 1.0
     if balance:
         factor *= level.economy.trust / _ROUGHNESS
-        rigidity = _RIGIDITY * stride**grid.ndim / factor
+        # The harder the image pulls, the firmer the cells must be.
+        rigidity = _RIGIDITY * max(1.0, level.economy.trust) ** 3 * stride**grid.ndim / factor
         factor *= _stiffness(space, dtype) * float(math.prod(grid.spacing))
     return Term(matching(small.moving, [small.fixed], loss, weights, dtype, xp, stride, rigidity), factor)
 
