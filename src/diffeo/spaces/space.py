@@ -154,13 +154,20 @@ class Space(Storable, ABC):
         """The space with details half the size, and the same field in it."""
         raise InputError(f"{type(self).__name__} has no finer space.")
 
-    def refine_over(self, data: Sequence[Data], params: Array) -> tuple[Self, Array]:
-        """`refine`, but points that can move are laid afresh, so that they follow `data` closely."""
+    def refine_over(self, data: Sequence[Data], params: Array, error: float = 0.0) -> tuple[Self, Array]:
+        """`refine`, but points that can move are laid afresh, so that they follow `data` closely.
+
+        Their field may be off by `error` times the finer scale. An exact fit has large momenta that cancel
+        at first, and then send the points astray.
+        """
         if self.geometry is None:
             return self.refine(params)
         finer = self.for_data(data, self.scale / 2)
         nodes = kernel_ready(finer.geometry, params.dtype, namespace(params))
-        return finer, finer.project(nodes, self.velocity(params, nodes))
+        velocities = self.velocity(params, nodes)
+        if error:
+            return finer, finer.condition(nodes, velocities, (error * finer.scale) ** 2)
+        return finer, finer.project(nodes, velocities)
 
     @property
     def geometry(self) -> np.ndarray | None:

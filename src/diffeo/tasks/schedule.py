@@ -70,17 +70,8 @@ class Ladder:
 
     def refined(self, space: Space, params: Array) -> tuple[Space, Array]:
         """The space with details half the size, and the same field in it."""
-        xp = namespace(params)
-        if space.geometry is None:
-            finer, row = space.refine(params[0])
-        else:
-            # Points placed afresh follow the data more closely than those around the old ones would.
-            finer = space.for_data(self._covered, space.scale / 2)
-            nodes = kernel_ready(finer.geometry, params.dtype, xp)
-            # An exact fit has large momenta that cancel at first, and then send the points astray.
-            slack = (_REFIT_ERROR * finer.scale) ** 2
-            row = finer.condition(nodes, space.velocity(params[0], nodes), slack)
-        return finer, kernel_ready(row, params.dtype, xp)[None]
+        finer, row = space.refine_over(self._covered, params[0], _REFIT_ERROR)
+        return finer, kernel_ready(row, params.dtype, namespace(params))[None]
 
 
 def _levels(pairs: list[Pair], scale: float, refinable: bool, economy: Economy) -> list[Level]:
