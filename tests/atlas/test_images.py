@@ -198,3 +198,10 @@ def test_every_bad_file_is_listed_at_once(blob_files, rng, tmp_path):
     assert "4 of 11" in lines[0]
     for name, cause in [("cut", ""), ("flat", "constant"), ("void", "NaN"), ("volume", "3D")]:
         assert any(f"{name}.npy" in line and cause in line for line in lines)
+
+
+def test_a_wild_cpab_trial_is_refused_before_it_takes_memory(rng):
+    space = diffeo.CPAB(cells=(8, 8))
+    wild = 100 * rng.normal(size=(1, space.dim))
+    with pytest.raises(DiffeoError, match="while it is being fitted"):
+        space.draft().steps(wild)

@@ -18,10 +18,10 @@ _RATE_PER_DRAFT_STEP = 1.5
 def step_counts(squared_rates: Array, time: float, draft: bool) -> np.ndarray:
     """For each row, from the rates for a unit of time. Plain Python is quicker than NumPy on a few rows."""
     pace, least = (abs(time) / _RATE_PER_DRAFT_STEP, 2) if draft else (abs(time) / _RATE_PER_SLICE, 1)
-    counts = []
+    limit, counts = limits.CPAB_DRAFT_STEPS if draft else limits.STEPS, []
     for square in squared_rates.tolist():
         needed = pace * math.sqrt(square)
-        limits.STEPS.check(needed, "This field", "Use smaller parameters or a shorter time.")
+        limit.check(needed, "This field", "Use smaller parameters or a shorter time.")
         counts.append(max(least, math.ceil(needed)))
     return np.array(counts, np.int64)
 

@@ -39,19 +39,12 @@ def _fit_rows(
 ) -> Tally:
     match, smooth = cohort.matching(span), space.preconditioner()
     shape = (len(span), *space.shape)
-    lowest = np.full(len(span), np.inf)
 
     def objective(x: Array) -> tuple[np.ndarray, Array]:
-        trial = x.reshape(shape)
-        pull = space.precision(trial)
-        energies = to_host((trial * pull).reshape(x.shape).sum(axis=1, dtype=np.float64))
-        # A trial whose energy alone is no gain could need thousands of steps, and memory for all its batch.
-        hopeful = energies <= lowest
-        kept = cohort.xp.asarray(hopeful).reshape(-1, *[1] * len(space.shape))
-        params, too_far = _within_step_limit(space, cohort.xp.where(kept, trial, 0))
-        found = match(space, params)
-        values = np.where(hopeful & ~too_far, weight * to_host(found.values) + energies, np.inf)
-        np.minimum(lowest, values, out=lowest)
+        params, too_far = _within_step_limit(space, x.reshape(shape))
+        found, pull = match(space, params), space.precision(params)
+        energies = (params * pull).reshape(x.shape).sum(axis=1, dtype=np.float64)
+        values = np.where(too_far, np.inf, to_host(weight * found.values + energies))
         return values, (weight * found.d_params + 2 * pull).reshape(x.shape)
 
     found = minimize(
