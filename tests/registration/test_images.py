@@ -53,7 +53,7 @@ def test_runs_repeat_bit_for_bit_on_any_number_of_threads(texture, bent, monkeyp
     np.testing.assert_array_equal(*found)
 
 
-@pytest.mark.parametrize(("spacing", "origin"), [(1e-6, 0), (250.0, -1e4), (1.0, 3e3)])
+@pytest.mark.parametrize(("spacing", "origin"), [(1e-6, 0), (250.0, -1e4), (1.0, 3e3), (1.0, 1e9)])
 def test_units_do_not_matter(moving, fixed, error, result, spacing, origin):
     grid = Grid(moving.shape, spacing=spacing, origin=origin)
     rescaled = register(Image(3e5 * moving, grid), Image(1e-3 * fixed - 0.002, grid))
