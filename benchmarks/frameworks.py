@@ -33,7 +33,8 @@ def forward(case, space, params, points):
 
 def with_gradient(case, space, params, points):
     def through_numpy(params):
-        moved, pullback = space.exp(params).vjp(points)
+        """Without the checks of `exp`, and only the gradient for the parameters."""
+        moved, pullback = space.flow(params.reshape(-1, *space.shape), points[None], record=True)
         return pullback(np.ones_like(moved))
 
     def through_torch(params):

@@ -1,4 +1,4 @@
-"""The GPU's targets, through PyTorch, beside peers on the same card. Times are medians, with synchronisation."""
+"""The GPU's targets, beside peers on the same card. Times are medians, with synchronisation."""
 
 from harness import data_path, main, run_peer, show, timed
 from itertools import cycle
@@ -140,7 +140,7 @@ def brain_atlas():
 
 
 def _ceilings():
-    """Measured bytes a second of a large copy, and the card's float32 operations a second at its top clock."""
+    """Bytes a second in a large copy, and the card's float32 operations a second at its top clock."""
     source = cupy.random.random(2**28, np.float32)
     target, card = cupy.empty_like(source), cupy.cuda.Device().attributes
     seconds, _ = median_time(lambda: cupy.copyto(target, source), 10)
@@ -175,7 +175,7 @@ def _device_seconds(kernel, *arguments):
 
 
 def floors():
-    """Each kernel's time beside the larger of its bytes over the bandwidth and its arithmetic over the rate."""
+    """Each kernel's time beside the least that its bytes and its arithmetic allow."""
     bandwidth, rate = _ceilings()
     show("ceilings", terabytes_a_second=bandwidth / 1e12, teraflops=rate / 1e12)
     fixed, moving = pair_files("images")

@@ -43,7 +43,7 @@ def libcpab_flow(cells, vertices, velocities, many, few):
 
 
 def build_difw():
-    """Only its CUDA extension: without the -Ofast that gives wrong values, or a stray semicolon in a macro."""
+    """Only its CUDA extension: without the -Ofast that gives wrong values, or a macro's stray semicolon."""
     from torch.utils import cpp_extension
 
     def load_cuda(name, sources, with_cuda=False, **_):

@@ -128,6 +128,8 @@ def test_other_derivatives_raise(space, params, points, images):
 
     with pytest.raises(RuntimeError, match="jvp"):
         torch.func.jvp(total, (params,), (torch.ones_like(params),))
+    with pytest.raises(RuntimeError, match="jvp"):
+        torch.compile(lambda p: torch.func.jvp(total, (p,), (p,)), backend="aot_eager")(params.detach())
     with forward_ad.dual_level(), pytest.raises(RuntimeError, match="jvp"):
         total(forward_ad.make_dual(params.detach(), torch.ones_like(params)))
     with pytest.raises(diffeo.DiffeoError, match="second derivative"):

@@ -22,12 +22,13 @@ def window_sums(row: int, item: int, out: Array, values: Array, shape: Any, wind
     line, k = item // shape[2], item % shape[2]
     first_plane, last_plane = _reach(line // shape[1], radius, shape[0])
     first_line, last_line = _reach(line % shape[1], radius, shape[1])
-    first, last = _reach(k, radius, shape[2])
     total = like(values[row, item], 0)
     for i in range(first_plane, last_plane):
         for j in range(first_line, last_line):
-            for other in range(first, last):
-                total += values[row, (i * shape[1] + j) * shape[2] + other]
+            start = (i * shape[1] + j) * shape[2] + k - radius
+            for tap in range(len(window)):  # A constant count unrolls, so that the loads overlap.
+                if 0 <= k + tap - radius < shape[2]:
+                    total += values[row, np.uintp(start + tap)]
     out[row, item] = total
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from diffeo.errors import DerivativeError
 from diffeo.torch import operators
@@ -22,6 +23,9 @@ def run(name: str, params: Tensor, data: Tensor, time: float, *settings: Any) ->
     record = torch.is_grad_enabled() and (params.requires_grad or data.requires_grad)
     if _are_plain(params, data):
         return _PlainLayer.apply(params, data, (name, time, settings, record))
+    # Compiling drops the `autograd.Function` when nothing needs a gradient, and with it the refusal.
+    if torch.compiler.is_compiling() and forward_ad._current_level >= 0:
+        raise DerivativeError("diffeo's layers have no forward-mode derivative (jvp). Use reverse mode.")
     return _Layer.apply(params, data, time, as_settings(*settings), record, name)[0]
 
 

@@ -54,7 +54,7 @@ class SpatialTransformer(nn.Module):
         params = self.head(self.network(images).flatten(1))
         if params.shape[1] != self.space.dim:
             raise InputError(
-                f"The network gives {params.shape[1]} numbers an image, but the space takes {self.space.dim}. "
+                f"The network gives {params.shape[1]} numbers each, but the space takes {self.space.dim}. "
                 f"Pass features={params.shape[1]} to add a linear layer."
             )
         return params.unflatten(1, self.space.shape)
