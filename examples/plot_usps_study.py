@@ -4,7 +4,7 @@ The USPS study
 
 Atlas paper, Figs. 6 to 8. For each digit, 26 disjoint sets of 20 training images, and 21 weights γ: build
 an atlas with the paper's penalty, and register it to 10 unseen images. Red segments are rises in the
-residual that a Wilcoxon test finds significant at 1%.
+residual that Wilcoxon's rank-sum test finds significant at 1%.
 
 Every digit has the 520 training images that this takes. Most have fewer than 260 test images, so each set
 draws its 10 at random, and test sets may overlap. The paper does not state its range of intensities. With
@@ -21,7 +21,7 @@ import argparse
 import matplotlib.pyplot as plt
 import numpy as np
 import public_data
-from scipy.stats import wilcoxon
+from scipy.stats import ranksums
 
 import diffeo
 from diffeo import plot
@@ -61,7 +61,7 @@ for digit, (left, middle, right) in zip(options.digits, axes, strict=True):
     trials = [[trial(*split, weight) for split in splits] for weight in weights]
     points = np.array([[count for count, _ in row] for row in trials])
     residuals = np.array([np.concatenate([errors for _, errors in row]) for row in trials])
-    rises = [c.any() and wilcoxon(c, alternative="greater").pvalue < 0.01 for c in np.diff(residuals, axis=0)]
+    rises = ranksums(residuals[1:], residuals[:-1], alternative="greater", axis=1).pvalue < 0.01
 
     for weight, count, errors, rose in zip(weights, points, residuals, [False, *rises], strict=True):
         print(f"digit {digit}, γ {weight:4}: {count.mean():4.1f} points, residual", end=" ")

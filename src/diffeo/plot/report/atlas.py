@@ -8,6 +8,7 @@ import numpy as np
 
 from diffeo import io
 from diffeo.data.coerce import Data, as_data
+from diffeo.data.image import Image
 from diffeo.data.shape import Shape
 from diffeo.errors import InputError
 from diffeo.plot.colours import BLUE, GREEN, GREY, INK, MAGENTA, ORANGE
@@ -70,9 +71,12 @@ def _examples(atlas: "Atlas", subjects: Any, most: int) -> list[Example]:
 
 def _loaded(atlas: "Atlas", number: int, source: Any) -> Data:
     given = io.read_data(source) if isinstance(source, Path) else source
-    thing = as_data(given, f"subjects[{number}]", atlas.grids[atlas.grid_numbers[number]])
+    grid = atlas.grids[atlas.grid_numbers[number]]
+    thing = as_data(given, f"subjects[{number}]", grid)
     if type(thing) is not type(atlas.template) or thing.ndim != atlas.template.ndim:
         raise InputError(f"subjects[{number}] is {thing!r}, unlike the atlas's template, {atlas.template!r}.")
+    if isinstance(thing, Image) and grid and grid.shape == thing.grid.shape:
+        thing = thing.replace(grid=grid)  # The atlas may have placed a file without geometry beside pictures.
     return thing.transformed(np.linalg.inv(atlas.pose_matrices[number]))
 
 

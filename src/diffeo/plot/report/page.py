@@ -80,7 +80,9 @@ def ending(converged: bool) -> str:
 
 
 def warnings(ignored: int) -> list[str]:
-    return [f"{ignored:,} missing values or landmarks were left out of the loss."] if ignored else []
+    return (
+        [f"Values or landmarks left out of the loss, as missing or masked: {ignored:,}."] if ignored else []
+    )
 
 
 def columns_for(thing: Data, usual: int) -> int:
