@@ -65,7 +65,7 @@ def _numba_type(kind: Any) -> Any:
 
 
 @cuda.jit(device=True, forceinline=True)
-def _place(items: int) -> tuple[int, int]:
+def _place(items: int) -> tuple[Any, Any]:
     """The row and item of this thread's team. Being plainly positive, they spare every index a test."""
     thread = np.uint64(np.uint32(cuda.blockIdx.x)) * np.uint32(cuda.blockDim.y) + np.uint32(cuda.threadIdx.y)
     row = thread // np.uint64(items)
