@@ -67,6 +67,33 @@ def test_one_file_is_one_subject_unless_it_holds_a_stack(small, blobs, blob_file
     np.testing.assert_array_equal(small.encode(tmp_path), expected)
 
 
+def test_a_table_is_many_series_and_a_folder_with_one_array_is_one_image(blobs, tmp_path):
+    curves = [Image(row, name=f"row{k}") for k, row in enumerate(blobs[0][9:13])]
+    diffeo.write(tmp_path / "curves.csv", curves)
+    atlas = quick_atlas(tmp_path)
+    assert atlas.encode(tmp_path / "curves.csv").shape == atlas.params.shape == (4, atlas.space.dim)
+    np.save(tmp_path / "image.npy", blobs[0])
+    with pytest.raises(InputError, match="only one: image"):
+        quick_atlas(tmp_path)
+
+
+def test_a_grey_template_may_start_an_atlas_in_colour(blobs):
+    colour = [Image.picture(np.dstack([blob] * 3)) for blob in blobs[:3]]
+    assert quick_atlas(colour, template=Image.picture(blobs[0])).template.n_channels == 3
+
+
+def test_a_checkpoint_takes_a_number_of_any_type(blobs, tmp_path, assert_same_atlas):
+    first, second = (quick_atlas(blobs[:3], scale=s, checkpoint=tmp_path / "c") for s in (5, np.float32(5)))
+    assert_same_atlas(first, second)
+
+
+def test_groups_may_be_given_by_name(small):
+    by_name = diffeo.compare_groups(small, {"3": "b", "0": "a", "2": "a", "1": "b"})
+    assert by_name.statistic == diffeo.compare_groups(small, [*"abab"]).statistic
+    with pytest.raises(InputError, match="atlas is a ndarray"):
+        diffeo.compare_groups(small.params, [*"abab"])
+
+
 def test_descriptors_decode_as_parameters_do(small):
     np.testing.assert_array_equal(small.decode(small.descriptors), small.decode(small.params))
     np.testing.assert_array_equal(small.decode(small.descriptors[1]), small.decode(small.params[1]))
@@ -92,6 +119,17 @@ def test_a_start_that_cannot_move_is_refused(blobs):
         quick_atlas(blobs, template=np.zeros_like(blobs[0]))
     with pytest.raises(InputError, match=r"space works within .*\.covering"):
         quick_atlas(blobs, space=diffeo.CPAB((4, 4)))
+
+
+def test_landmarks_are_matched_by_label(rng):
+    points, labels = rng.normal(size=(6, 2)) + 0.05 * rng.normal(size=(4, 6, 2)), np.array([*"abcdef"])
+    orders = [range(6), [5, 4, 3, 2, 1, 0], [0, 2, 1, 4, 5], range(6)]
+    shuffled = [Shape(row[order], labels=labels[order]) for row, order in zip(points, orders, strict=True)]
+    points[2, 3] = np.nan
+    atlas, expected = quick_atlas(shuffled), quick_atlas([*map(Shape, points)])
+    np.testing.assert_array_equal(atlas.params, expected.params)
+    np.testing.assert_array_equal(atlas.encode(shuffled[1]), expected.encode(Shape(points[1])))
+    assert atlas.ignored.tolist() == [0, 0, 1, 0]
 
 
 def test_tps_files_give_all_their_specimens_and_odd_counts_are_all_listed(rng, tmp_path):

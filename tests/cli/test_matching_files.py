@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import diffeo
+from diffeo.errors import InputError
 
 QUICK = "--sparsity 0 --scale 5 --iterations 5"
 
@@ -40,6 +41,23 @@ def test_a_written_template_lies_where_the_atlas_has_it(run, blobs):
     run("apply study study/template.png --subject 3 -o rebuilt.png")
     atlas = diffeo.read("study/atlas.diffeo")
     np.testing.assert_allclose(diffeo.read("rebuilt.png"), atlas.warps[2].apply(atlas.template), atol=3)
+
+
+def test_an_input_with_a_results_name_is_kept(run):
+    table = "time,a,b,c\n" + "".join(f"{k},{k % 5},,{k % 7}\n" for k in range(20))
+    Path("subjects.csv").write_text(table)
+    assert "subjects.csv is an input" in run("atlas subjects.csv -o . --overwrite", 1).err
+    assert Path("subjects.csv").read_text() == table
+    assert "without values: b" in run("info subjects.csv").err
+
+
+def test_the_work_is_kept_if_its_results_cannot_be_written(run, blobs, monkeypatch):
+    def refuse(*arguments):
+        raise InputError("A subject is damaged.")
+
+    monkeypatch.setattr(diffeo.plot, "write_report", refuse)
+    run(f"atlas {blobs} -o study {QUICK}", 1)
+    assert Path("study/checkpoint.diffeo").exists()
 
 
 def test_info_describes_the_result_in_a_folder(run, atlas_folder):

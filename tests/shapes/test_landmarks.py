@@ -27,6 +27,12 @@ def test_the_robust_loss_is_geman_mcclure(rng):
     assert (gradient[0] * step).sum() == pytest.approx((values[1] - values[2]) / 2e-6)
 
 
+def test_labels_in_another_order_are_refused(rng):
+    first, second = (diffeo.Shape(rng.normal(size=(4, 2)), labels=labels) for labels in ("abcd", "acbd"))
+    with pytest.raises(diffeo.DiffeoError, match="different orders: one has 'b' where the other has 'c'"):
+        diffeo.generalized_procrustes([first, second])
+
+
 def test_counts_that_differ_are_named(rng):
     first, second = (
         diffeo.Shape(rng.random((5, 2)), name="a.csv"),

@@ -13,6 +13,7 @@ import diffeo
 from diffeo.cli import display, inputs, options
 from diffeo.cli.output import ANY_SUFFIX, ResultFolder, check_apart, check_not_input, write_like
 from diffeo.errors import InputError
+from diffeo.io.folders import files_in, subjects_in
 from diffeo.io.spreadsheet import write_table
 
 _RESULTS = (r"report\.html", r"atlas\.diffeo", f"template{ANY_SUFFIX}", r"descriptors\.csv", r"subjects\.csv")
@@ -58,9 +59,8 @@ def atlas(
         checkpoint: Keep the state in the results' folder, so that the same command resumes after any stop.
     """
     check_not_input(output, subjects)
-    with _folder(output, overwrite) as folder:
-        named = inputs.subject_files(subjects)
-        found = inputs.subjects(named, reading)
+    with _folder(output, overwrite, subjects) as folder:
+        found = subjects_in(subjects, **reading.given)
         settings = matching.arguments | {
             "space": space,
             "sparsity": sparsity,
@@ -74,11 +74,11 @@ def atlas(
         }
         settings |= {} if iterations is None else {"iterations": iterations}
         with _checkpoint(output / "checkpoint.diffeo" if checkpoint else None) as state:
-            with cluster.client() as client, display.progress() as progress:
+            with _dropped_if_refused(state), cluster.client() as client, display.progress() as progress:
                 result = diffeo.build_atlas(
                     found, checkpoint=state, client=client, progress=progress, **settings
                 )
-            _publish(folder, result, found, named[0])
+            _publish(folder, result, found, _first_file(subjects[0]))
 
 
 def demo(
@@ -108,9 +108,13 @@ def write_descriptors(path: Path, names: Sequence[str], params: Any) -> None:
     write_table(path, header, ([name, *row] for name, row in zip(names, rows, strict=True)))
 
 
-def _folder(path: Path, overwrite: bool) -> ResultFolder:
+def _first_file(path: Path) -> Path:
+    return files_in(path)[0][0] if path.is_dir() else path
+
+
+def _folder(path: Path, overwrite: bool, given: Sequence[Path] = ()) -> ResultFolder:
     check_apart(path / "warp.diffeo")
-    return ResultFolder(path, "atlas", _RESULTS, overwrite)
+    return ResultFolder(path, "atlas", _RESULTS, overwrite, given)
 
 
 @contextmanager
@@ -119,7 +123,7 @@ def _checkpoint(path: Path | None) -> Iterator[Path | None]:
     if path is None:
         yield None
         return
-    if resumes := path.exists():
+    if path.exists():
         display.note(f"Found {path}, to resume from.")
     try:
         yield path
@@ -127,12 +131,19 @@ def _checkpoint(path: Path | None) -> Iterator[Path | None]:
         if path.exists():
             stop.add_note("Run the same command to resume.")
         raise
-    except InputError:
-        # It would refuse the corrected command, as one with other settings.
-        if not resumes:
-            path.unlink(missing_ok=True)
-        raise
     path.unlink(missing_ok=True)
+
+
+@contextmanager
+def _dropped_if_refused(path: Path | None) -> Iterator[None]:
+    """A checkpoint of settings that fail would refuse the corrected command, as one with other settings."""
+    new = None if path is None or path.exists() else path
+    try:
+        yield
+    except InputError:
+        if new is not None:
+            new.unlink(missing_ok=True)
+        raise
 
 
 def _publish(folder: ResultFolder, result: Any, subjects: Sequence[Any], model: Path | None) -> None:

@@ -48,7 +48,9 @@ def augment(
     """
     checks.count(count, "--count")
     check_not_input(output, [*images, *(label_maps or [])])
-    with ResultFolder(output, "augment", _RESULTS, overwrite) as folder:
+    with ResultFolder(
+        output, "augment", _RESULTS, overwrite, [*images, *(label_maps or []), *filter(None, [classes])]
+    ) as folder:
         originals, labels = _read(images, reading)
         if classes is not None:
             labels = read_labels(classes, names_of(originals), column)

@@ -41,7 +41,9 @@ def monotone(
         direction: Whether the curve rises or falls.
         smoothness: The weight of the prior. auto chooses it from the data, and 0 is maximum likelihood.
     """
-    with ResultFolder(output, "monotone", (r"curve\.(diffeo|csv)", r"fitted\.csv"), overwrite) as folder:
+    with ResultFolder(
+        output, "monotone", (r"curve\.(diffeo|csv)", r"fitted\.csv"), overwrite, [table]
+    ) as folder:
         inputs, outputs = read_columns(table, [x, y], **cells.given)
         increasing = "auto" if direction == "auto" else direction == "increasing"
         curve = diffeo.fit_monotone(inputs, outputs, loss, increasing=increasing, smoothness=smoothness)
@@ -80,7 +82,7 @@ def distribution(
     """
     checks.count(draws, "--draws", least=0)
     with ResultFolder(
-        output, "distribution", (r"distribution\.(diffeo|csv)", r"draws\.csv"), overwrite
+        output, "distribution", (r"distribution\.(diffeo|csv)", r"draws\.csv"), overwrite, [table]
     ) as folder:
         (samples,) = read_columns(table, [column], **cells.given)
         law = diffeo.fit_distribution(samples, bounds=bounds, smoothness=smoothness)

@@ -1,7 +1,6 @@
 """From the paths on the command line to what tasks take."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -23,28 +22,6 @@ def subject_files(paths: Sequence[Path]) -> list[Path]:
     return [file for path in paths for file in (io.list_data(path) if path.is_dir() else [path])]
 
 
-def subjects(named: Sequence[Path], reading: Reading, like: Data | None = None) -> list[Path | Data]:
-    """Subjects for a task, from `subject_files`. They stay paths where the task can read them as it goes.
-
-    A lone file is taken for a collection, unless it holds one subject of the same sort as `like`.
-    """
-    if len(named) == 1:
-        with suppress(InputError):
-            if like is not None and _sort(one := io.read_data(named[0], **reading.given)) == _sort(like):
-                return [one]
-        return [*io.read_collection(named[0], **reading.given)]
-    found: list[Path | Data] = []
-    for path, name in zip(named, names_of(named), strict=True):
-        is_read_now = reading.given or formats.suffix_of(path) == ".tps"
-        items = formats.read_items(path, False, reading.given) if is_read_now else []
-        found += [items[0].replace(name=name)] if len(items) == 1 else items or [path]
-    return found
-
-
-def _sort(data: Data) -> tuple[int, int]:
-    return data.ndim, getattr(data, "n_channels", 0)
-
-
 def placed(data: Data, path: Path, grid: Grid | None) -> Data:
     """A NumPy file has no geometry, so like a bare array it takes that of an image of its shape."""
     if isinstance(data, Image) and grid and grid.shape == data.grid.shape and _is_bare(path):
@@ -61,7 +38,7 @@ def at_source(data: Data, path: Path, warp: Any) -> Data:
 
 
 def _is_bare(path: Path) -> bool:
-    return formats.suffix_of(path) in (".npy", ".npz")
+    return formats.format_of(path) is formats.ARRAYS
 
 
 def pair(moving: Path, fixed: Path, reading: Reading) -> tuple[Data, Data]:

@@ -37,9 +37,13 @@ class ResultFolder:
     Args:
         command: The command's name.
         patterns: Regular expressions for the names of the files that it writes. Others are left alone.
+        given: The command's input files, which are never replaced.
     """
 
-    def __init__(self, path: Path, command: str, patterns: Sequence[str], overwrite: bool) -> None:
+    def __init__(
+        self, path: Path, command: str, patterns: Sequence[str], overwrite: bool, given: Sequence[Path] = ()
+    ) -> None:
+        self._given = {file.resolve() for file in given}
         self.path, self._names, self._overwrite = path, re.compile("|".join(patterns)), overwrite
         self._ready, self._moving = (path / f".diffeo-{state}-{command}" for state in ("ready", "moving"))
         self._is_new = not path.exists()
@@ -99,6 +103,8 @@ class ResultFolder:
         earlier = self._earlier()
         if folders := [file for file in earlier if file.is_dir()]:
             raise FileError(f"{folders[0]} is a folder, where a result must go. Choose another -o.")
+        if read := [file for file in earlier if file.resolve() in self._given]:
+            raise FileError(f"{read[0]} is an input, and a result would replace it. Choose another -o.")
         if earlier and not self._overwrite:
             raise FileError(
                 f"{self.path} already holds results ({listed([file.name for file in earlier])}). "

@@ -43,7 +43,7 @@ def register(
     """
     check_apart(output / "atlas.diffeo")
     names = (r"report\.html", r"warp\.diffeo", f"warped{ANY_SUFFIX}")
-    with ResultFolder(output, "register", names, overwrite) as folder:
+    with ResultFolder(output, "register", names, overwrite, [moving, fixed]) as folder:
         data = inputs.pair(moving, fixed, reading)
         parts: Any = (
             data if landmarks is None else map(list, zip(data, inputs.pair(*landmarks, reading), strict=True))
@@ -102,7 +102,7 @@ def posterior(
         thin: Keep one iteration in this many.
     """
     names = (r"posterior\.diffeo", f"(mean|uncertainty){ANY_SUFFIX}")
-    with ResultFolder(output, "posterior", names, overwrite) as folder:
+    with ResultFolder(output, "posterior", names, overwrite, [moving, fixed]) as folder:
         data = inputs.pair(moving, fixed, reading)
         chain = {
             "draws": draws,

@@ -11,7 +11,7 @@ from diffeo.cli.atlas import write_descriptors
 from diffeo.cli.output import ANY_SUFFIX, ResultFolder, check_file, write_like, write_map
 from diffeo.data import checks
 from diffeo.errors import InputError
-from diffeo.io.folders import names_of
+from diffeo.io.folders import names_of, subjects_in
 from diffeo.io.spreadsheet import write_table
 from diffeo.io.tables import read_labels
 
@@ -45,8 +45,8 @@ def encode(
         if path.suffix.lower() not in (".csv", ".tsv"):
             raise InputError(f"{path} is to hold a table. End its name with .csv or .tsv.")
         check_file(path, overwrite)
-    model, named = inputs.atlas(atlas), inputs.subject_files(subjects)
-    found = inputs.subjects(named, reading, like=model.template)
+    model = inputs.atlas(atlas)
+    found = subjects_in(subjects, model.template, **reading.given)
     with cluster.client() as client:
         params = model.encode(found, inputs.mask(mask, found), client, device)
     write_descriptors(output, names_of(found), params)
@@ -102,7 +102,7 @@ def compare(
         permutations: How often the groups are shuffled.
     """
     names = (r"comparison\.(diffeo|csv)", f"(difference|p-values){ANY_SUFFIX}")
-    with ResultFolder(output, "compare", names, overwrite) as folder:
+    with ResultFolder(output, "compare", names, overwrite, [groups]) as folder:
         model = inputs.atlas(atlas)
         labels = read_labels(groups, model.names, column, **cells.given)
         result = diffeo.compare_groups(model, labels, permutations, seed)

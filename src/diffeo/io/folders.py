@@ -5,6 +5,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,14 @@ def list_data(folder: str | os.PathLike[str]) -> list[Path]:
     Hidden files and unknown formats are passed over, and so are tables and results that lie beside other
     data, since those describe the subjects. A folder of DICOM slices is one subject.
     """
-    root = formats.checked_path(folder)
+    chosen, skipped = files_in(formats.checked_path(folder))
+    if skipped:
+        _log.info("Passed over in %s: %s", folder, listed([path.name for path in skipped]))
+    return chosen
+
+
+def files_in(root: Path) -> tuple[list[Path], list[Path]]:
+    """What `list_data` takes, and what it passes over."""
     with read_errors(root, "a folder"):
         entries = _visible(root)
         ranks = {path: _rank(path) for path in entries}
@@ -33,10 +41,8 @@ def list_data(folder: str | os.PathLike[str]) -> list[Path]:
         raise InputError(f"{root} holds no images or shapes: {found}. Name the folder that holds the files.")
     chosen = [path for path in entries if ranks[path] == best]
     if all(formats.is_dicom(path) for path in chosen):
-        return [root]
-    if skipped := [path.name for path in entries if ranks[path] < best]:
-        _log.info("Passed over in %s: %s", root, listed(skipped))
-    return chosen
+        return [root], []
+    return chosen, [path for path in entries if ranks[path] < best]
 
 
 def read_collection(path: str | os.PathLike[str], **options: Any) -> list[Data]:
@@ -55,6 +61,50 @@ def read_collection(path: str | os.PathLike[str], **options: Any) -> list[Data]:
     if failures:
         raise failures[0]
     return items
+
+
+def subjects_in(given: Sequence[Any], like: Data | None = None, **options: Any) -> list[Any]:
+    """One entry for each subject in files, folders and data. Where it can, a file stays a path to read later.
+
+    A lone file is a collection, unless it holds one subject of the same sort as `like`.
+    """
+    named = [
+        entry
+        for item in given
+        for entry in (list_data(item) if isinstance(item, Path) and item.is_dir() else [item])
+    ]
+    if len(named) == 1 and isinstance(named[0], Path):
+        return _in_lone_file(named[0], named[0] != given[0], like, options)
+    names = iter(names_of([item for item in named if isinstance(item, Path)]))
+    return [
+        s
+        for item in named
+        for s in (_in_file(item, next(names), options) if isinstance(item, Path) else [item])
+    ]
+
+
+def _in_lone_file(path: Path, is_in_folder: bool, like: Data | None, options: dict[str, Any]) -> list[Data]:
+    def sort_of(data: Data) -> tuple[int, int]:
+        return data.ndim, getattr(data, "n_channels", 0)
+
+    with suppress(InputError):
+        if like is not None and sort_of(one := formats.read_data(path, **options)) == sort_of(like):
+            return [one]
+    # A folder with one array holds one image, whose rows are no signals.
+    is_one_array = is_in_folder and like is None and formats.format_of(path) is formats.ARRAYS
+    return formats.read_items(path, holds_many(path) and not is_one_array, options)
+
+
+def _in_file(path: Path, name: str, options: dict[str, Any]) -> Sequence[Path | Data]:
+    if not options and formats.suffix_of(path) != ".tps":
+        return [path]
+    try:
+        items = formats.read_items(path, False, options)
+    except DiffeoError:
+        if options:
+            raise
+        return [path]  # To be listed with all other faults.
+    return items if len(items) > 1 else [items[0].replace(name=name)]
 
 
 def names_of(subjects: Sequence[Path | Data]) -> list[str]:

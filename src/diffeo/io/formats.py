@@ -29,6 +29,7 @@ class Format(NamedTuple):
     holds: Literal["one", "many"] = "one"
 
 
+ARRAYS = Format("arrays", "a NumPy file", ".npy .npz", (Image, Shape), "many")
 DICOM = Format("dicom", "DICOM", ".dcm .dicom .ima")
 TABLE = Format("tables", "a table", ".csv .tsv .txt", (Image, Shape), "many")
 WORKBOOK = Format("tables", "a workbook", ".xlsx .xlsm .xlsb .xls .ods", (), "many")
@@ -37,7 +38,7 @@ FORMATS = (
     Format("tiff", "TIFF", ".tif .tiff", (Image,)),
     Format("nifti", "NIfTI", ".nii .nii.gz .hdr .img .hdr.gz .img.gz", (Image,)),
     Format("itk", "NRRD or MetaImage", ".nrrd .nhdr .mha .mhd", (Image,)),
-    Format("arrays", "a NumPy file", ".npy .npz", (Image, Shape), "many"),
+    ARRAYS,
     Format("meshes", "a mesh", ".vtk .vtp .vtu .stl .ply", (Shape,)),
     Format("text_meshes", "a mesh", ".obj .off", (Shape,)),
     Format("slicer", "Slicer markups", ".mrk.json .json .fcsv", (Shape,)),

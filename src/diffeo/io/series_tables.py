@@ -1,5 +1,6 @@
 """Signals in tables: series in columns or in rows, or one row a sample with a column of subjects."""
 
+import logging
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -9,11 +10,12 @@ import numpy as np
 from diffeo.data.grid import Grid
 from diffeo.data.image import Image
 from diffeo.errors import InputError
-from diffeo.io.reading import Options
+from diffeo.io.reading import Options, listed
 from diffeo.io.series_layout import TIME_WORD, in_columns, is_even, is_increasing, times
 from diffeo.io.spreadsheet import distinct
 from diffeo.io.table import SUBJECT_WORDS, Table, bare_word, groups
 
+_log = logging.getLogger(__name__)
 _DESCRIBING_WORDS = SUBJECT_WORDS | {"class", "label", "group", "sex", "gender", "target", "condition"}
 _COUNTING_WORDS = ("", "index", "no", "n", "row", "sample", "unnamed0")
 
@@ -36,6 +38,8 @@ def signals(table: Table, options: Options) -> list[Image]:
     }
     if not clock_of:
         raise InputError("It holds times, but no series.")
+    if empty := [name for k, name in enumerate(names) if name and (body.cells[:, k] == "").all()]:
+        _log.info("Passed over series without values: %s", listed(empty))
     axes = {k: None if k is None else _clock(body[:, k]) for k in [None, *clocks]}
     if not options.many and len(clocks) < 2:
         return [_signal(body[:, [*clock_of]], axes[min(clocks, default=None)], "")]

@@ -82,6 +82,13 @@ def shared_landmarks(moving: Shape, fixed: Shape) -> np.ndarray:
             f"There are {len(moving.points)} landmarks in {first} and {len(fixed.points)} in {second}. "
             "Give a missing one as a row of NaN, or use loss='varifold' if the points do not correspond."
         )
+    ours, theirs = moving.labels, fixed.labels
+    if ours and theirs and ours != theirs and sorted(ours) == sorted(theirs):
+        label, other = next(pair for pair in zip(ours, theirs, strict=True) if pair[0] != pair[1])
+        raise InputError(
+            f"The landmarks of {first} and {second} are in different orders: one has {label!r} where the "
+            f"other has {other!r}. Put them in one order, or remove the labels if the order is right."
+        )
     shared = moving.present & fixed.present
     if not shared.any():
         raise InputError(f"No landmark is present in both {first} and {second}.")

@@ -14,7 +14,7 @@ from diffeo.progress import Listener, Progress
 from diffeo.spaces.space import Space
 from diffeo.tasks.levels import descend, level_term
 from diffeo.tasks.pairs import Pair, items_of
-from diffeo.tasks.region import overlap, trimmed
+from diffeo.tasks.region import check_reach, trimmed
 from diffeo.tasks.schedule import Ladder
 
 _SETTLED = 2e-2  # Five evaluations that gain less than this share of the objective count as converged.
@@ -80,13 +80,7 @@ class CoarseToFine:
                 f"move_points needs control points, and {type(space).__name__} has none. Use LDDMM."
             )
         for pair in pairs:
-            spacing = pair.fixed.grid.spacing.min() if isinstance(pair.fixed, Image) else 0
-            too_small = np.diff(space.bounds).max() <= min(spacing, np.diff(pair.moving.bounds).max() / 2)
-            if too_small or not overlap(space, pair.moving):
-                raise InputError(
-                    f"space works within {space.bounds.round(3).tolist()}, but moving spans "
-                    f"{pair.moving.bounds.round(3).tolist()}. Build it with .covering(moving, ...)."
-                )
+            check_reach(space, pair.moving, pair.fixed, "moving")
 
     def _reporter(self, stage: str, total: int) -> Callable[[int, np.ndarray], None] | None:
         progress = self.progress

@@ -1,6 +1,6 @@
 """Whether groups of an atlas's subjects differ in shape, and where."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,13 +55,21 @@ class GroupComparison(Storable, kind="group-comparison"):
 
 @serial_blas()
 def compare_groups(
-    atlas: Atlas, labels: Sequence[Any], permutations: int = 4999, rng: int | np.random.Generator = 0
+    atlas: Atlas,
+    labels: Sequence[Any] | Mapping[str, Any],
+    permutations: int = 4999,
+    rng: int | np.random.Generator = 0,
 ) -> GroupComparison:
     """Test whether groups differ in their warps, by shuffling `labels`, of which each subject has one.
 
+    They are in the order of `atlas.names`, or a dictionary by those names.
     Poses take no part, so an atlas aligned by similarity compares shapes with size removed.
     """
+    if not isinstance(atlas, Atlas):
+        raise InputError(f"atlas is a {type(atlas).__name__}. Pass what diffeo.build_atlas returns.")
     checks.count(permutations, "permutations")
+    if isinstance(labels, Mapping):
+        labels = [labels.get(name) for name in atlas.names]
     groups, membership = _membership(labels, len(atlas.params))
     modes = atlas.modes
     if len(modes.variances) == 0:

@@ -12,6 +12,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from numbers import Real
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -153,8 +154,10 @@ class Journal:
 
 def describe(value: Any) -> str:
     """A short text that changes whenever `value` does."""
-    if value is None or isinstance(value, str | int | float):
+    if value is None or isinstance(value, str | bool):
         return str(value)
+    if isinstance(value, Real):
+        return str(float(value)).removesuffix(".0")
     arrays: dict[str, np.ndarray] = {}
     digest = hashlib.sha256(json.dumps(flatten(value, arrays), default=str).encode())
     for array in arrays.values():

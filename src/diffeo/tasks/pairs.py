@@ -36,7 +36,7 @@ class Pair:
     def ready(self, xp: Any) -> "Pair":
         """On the device of `xp`, in a form that does not depend on how the data were stored."""
         if isinstance(self.moving, Shape):
-            return replace(self, fixed=_in_order_of(self.fixed, self.moving))
+            return replace(self, fixed=in_order_of(self.fixed, self.moving.labels))
         images: list[Any] = [self.moving, self.fixed, self.mask]
         counts = {image.n_channels for image in images[:2]}
         if (
@@ -150,21 +150,16 @@ def _on_device(image: Image, xp: Any) -> Image:
     return image.replace(array=xp.asarray(array))
 
 
-def _in_order_of(shape: Shape, model: Shape) -> Shape:
-    """Landmarks put in the order of another set's labels, if those include all of theirs."""
-    if (
-        shape.labels is None
-        or model.labels is None
-        or shape.cells is not None
-        or shape.labels == model.labels
-    ):
+def in_order_of(shape: Shape, labels: tuple[str, ...] | None) -> Shape:
+    """Landmarks put in the order of another set's `labels`, if those include all of theirs."""
+    if shape.labels is None or labels is None or shape.cells is not None or shape.labels == labels:
         return shape
-    own, wanted = set(shape.labels), set(model.labels)
-    unique = len(own) == len(shape.labels) and len(wanted) == len(model.labels)
+    own, wanted = set(shape.labels), set(labels)
+    unique = len(own) == len(shape.labels) and len(wanted) == len(labels)
     # Programs number points as they are placed, so a shorter list of numbers does not say which is missing.
     numbered = all(label[-1:].isdecimal() for label in own | wanted)
     if not unique or not (own == wanted or (not numbered and (own < wanted or wanted < own))):
         return shape
     points = dict(zip(shape.labels, shape.points, strict=True))
     absent = np.full(shape.ndim, np.nan)
-    return shape.replace(points=np.array([points.get(k, absent) for k in model.labels]), labels=model.labels)
+    return shape.replace(points=np.array([points.get(k, absent) for k in labels]), labels=labels)

@@ -11,6 +11,7 @@ from diffeo.data.interpolation import resample
 from diffeo.data.pyramid import cropped, foreground, index_box
 from diffeo.errors import InputError
 from diffeo.kernels.devices import namespace, to_host
+from diffeo.spaces.space import Space
 from diffeo.tasks.pairs import Pair
 
 _LEAST_TO_CROP = 20_000
@@ -21,6 +22,17 @@ def overlap(first: Any, second: Any) -> bool:
     """Whether the boxes of two things meet."""
     lows, highs = np.stack([first.bounds, second.bounds], axis=2).transpose(1, 0, 2)
     return bool((lows.max(axis=1) <= highs.min(axis=1)).all())
+
+
+def check_reach(space: Space, moving: Data, fixed: Data, name: str) -> None:
+    """Refuse a space that would move nothing of `moving`, such as CPAB's unit box over an array."""
+    spacing = fixed.grid.spacing.min() if isinstance(fixed, Image) else 0
+    too_small = np.diff(space.bounds).max() <= min(spacing, np.diff(moving.bounds).max() / 2)
+    if too_small or not overlap(space, moving):
+        raise InputError(
+            f"space works within {space.bounds.round(3).tolist()}, but {name} spans "
+            f"{moving.bounds.round(3).tolist()}. Build it with .covering({name}, ...)."
+        )
 
 
 def trimmed(pair: Pair) -> Pair:

@@ -8,6 +8,7 @@ import numpy as np
 
 from diffeo import __version__
 from diffeo.data.coerce import Data, as_data
+from diffeo.data.colours import with_colours
 from diffeo.data.image import Image
 from diffeo.data.pyramid import filled
 from diffeo.data.shape import Shape
@@ -28,7 +29,8 @@ from diffeo.tasks.atlas.subjects import Subject, check_landmark_counts, loaded, 
 from diffeo.tasks.atlas.template import first_template, value_type
 from diffeo.tasks.choices import choose_align, choose_family, choose_loss
 from diffeo.tasks.journal import Journal, describe
-from diffeo.tasks.region import overlap
+from diffeo.tasks.pairs import in_order_of
+from diffeo.tasks.region import check_reach
 from diffeo.tasks.workers import Workers, workers_for
 
 
@@ -113,7 +115,7 @@ def build_atlas(
         grid, dtype = frame.overlay_grid(group, align), value_type(group)
         first = journal.once(lambda: _complete(start or first_template(group, chosen, workers, grid), dtype))
         if isinstance(space, Space):
-            _check_reach(space, first)
+            check_reach(space, first, first, "template")
         finest = space.scale if isinstance(space, Space) else scale or default_scale(family, first)
         variance = noise_variance or default_noise_variance(chosen, examples)
         levels = Levels(group, first, chosen, variance, finest, workers, device)
@@ -124,23 +126,19 @@ def build_atlas(
 def _checked_template(template: Any, subject: Subject) -> Data:
     data = as_data(loaded(template), "template", subject.grid)
     like = subject.load()
+    if (
+        isinstance(data, Image)
+        and data.grid.frame == "picture"
+        and 0 < max(data.n_channels, subject.channels) <= 4
+    ):
+        data = with_colours(data, subject.channels or data.n_channels)
     channels = [getattr(item, "n_channels", None) for item in (data, like)]
     if data.ndim != like.ndim or channels[0] != channels[1]:
         raise InputError(f"template is {data!r}, but the subjects are like {like!r}.")
     if isinstance(data, Shape):
-        return data
+        return in_order_of(data, subject.labels)
     intensity_range(data, "template")  # Refuses a blank one, which no warp can change.
     return data.replace(grid=in_world_of(data.grid, subject.grid))
-
-
-def _check_reach(space: Space, template: Data) -> None:
-    """Refuse a space that would move nothing, such as CPAB's unit box over an array."""
-    spacing = template.grid.spacing.min() if isinstance(template, Image) else 0
-    if not overlap(space, template) or np.ptp(space.bounds, axis=1).max() <= spacing:
-        raise InputError(
-            f"space works within {space.bounds.round(3).tolist()}, but the template spans "
-            f"{template.bounds.round(3).tolist()}. Build it with .covering(subjects, ...)."
-        )
 
 
 def _poses(

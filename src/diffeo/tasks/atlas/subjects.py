@@ -3,7 +3,6 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,12 +17,12 @@ from diffeo.data.image import Image
 from diffeo.data.interpolation import resample
 from diffeo.data.shape import Shape
 from diffeo.errors import DiffeoError, InputError
-from diffeo.io.folders import holds_many, names_of
-from diffeo.io.formats import read_items, suffix_of
+from diffeo.io.folders import names_of, subjects_in
 from diffeo.kernels.devices import to_host
 from diffeo.tasks.atlas.intensity import intensity_range, precision, rescaled
 from diffeo.tasks.atlas.pixels import in_world_of
 from diffeo.tasks.journal import describe
+from diffeo.tasks.pairs import in_order_of
 from diffeo.tasks.spans import known_span
 from diffeo.tasks.workers import Workers
 
@@ -44,6 +43,7 @@ class Subject:
     extremes: tuple[float, float] = (0.0, 1.0)
     mask: Path | Image | np.ndarray | None = None
     common_intensities: tuple[float, float] | None = None
+    labels: tuple[str, ...] | None = None  # The order in which landmarks are loaded.
     pose: np.ndarray | None = None  # From the template's frame to the subject's.
 
     @property
@@ -80,6 +80,8 @@ class Subject:
                 data = data.with_channels(rescaled(values, self.intensities, self.common_intensities))
             if self.mask is not None:
                 data = _masked(data, self.mask)
+        else:
+            data = in_order_of(data, self.labels)
         return data if self.pose is None else data.transformed(np.linalg.inv(self.pose))
 
 
@@ -108,7 +110,10 @@ def survey(
     grids = [subject.grid for subject in subjects if subject.grid]
     world = grid_of(like) or next((grid for grid in grids if grid.frame != "plain"), None)
     names = names_of([subject.source for subject in subjects])
-    return [_placed(s, name or s.name, world) for s, name in zip(subjects, names, strict=True)]
+    labels = getattr(like, "labels", None) or max((subject.labels or () for subject in subjects), key=len)
+    return [
+        _placed(_labelled(s, labels), name or s.name, world) for s, name in zip(subjects, names, strict=True)
+    ]
 
 
 def check_landmark_counts(subjects: Sequence[Subject], template: Data | None) -> None:
@@ -129,6 +134,14 @@ def _refuse(faults: list[str], total: int) -> None:
         raise InputError("\n  ".join([f"{len(faults)} of {total} subjects cannot be used:", *distinct]))
     if faults:
         raise InputError(faults[0])
+
+
+def _labelled(subject: Subject, labels: tuple[str, ...]) -> Subject:
+    """`subject` with its landmarks in the order of `labels`, where theirs and its own tell that order."""
+    if subject.labels in (None, labels):
+        return subject
+    shape: Any = replace(subject, labels=labels).load()
+    return replace(subject, labels=shape.labels, size=len(shape.points), missing=int((~shape.present).sum()))
 
 
 def _placed(subject: Subject, name: str, world: Grid | None) -> Subject:
@@ -158,27 +171,9 @@ def sources_of(given: Any, like: Data | None = None) -> list[Any]:
         raise InputError(
             f"subjects must be a list of images, shapes or paths, or a folder, but is {given!r}."
         )
-    named = [
-        entry
-        for source in map(absolute, given)
-        for entry in (io.list_data(source) if isinstance(source, Path) and source.is_dir() else [source])
-    ]
-    if not named:
+    if not (sources := subjects_in([*map(absolute, given)], like)):
         raise InputError("There are no subjects.")
-    if len(named) == 1 and isinstance(named[0], Path) and holds_many(named[0]):
-        with suppress(InputError):
-            if like is not None and io.read_data(named[0]).ndim == like.ndim:
-                return named
-        return [*io.read_collection(named[0])]
-    return [item for source in named for item in _specimens(source)]
-
-
-def _specimens(source: Any) -> list[Any]:
-    """Those of a TPS file. One that cannot be read stays a path, to be listed with all other faults."""
-    with suppress(DiffeoError):
-        if isinstance(source, Path) and suffix_of(source) == ".tps":
-            return [*read_items(source, False, {})]
-    return [source]
+    return sources
 
 
 def absolute(value: Any) -> Any:
@@ -220,7 +215,9 @@ def _inspect(source: Any, mask: Any, index: int, grid: Grid | None) -> Subject:
             )
         if not np.ptp(data.bounds, axis=1).any():
             raise InputError(f"{label} has all its points in one place.")
-        return Subject(*facts, grid, data.bounds, len(data.points), int((~data.present).sum()))
+        return Subject(
+            *facts, grid, data.bounds, len(data.points), int((~data.present).sum()), labels=data.labels
+        )
     counted = data if mask is None else _masked(data, mask)
     intensities = intensity_range(counted, label)
     extremes = float(np.nanmin(counted.array)), float(np.nanmax(counted.array))
