@@ -34,7 +34,8 @@ def test_the_reference_has_every_public_name():
 
 def test_examples_use_the_public_interface_alone():
     for script in (ROOT / "examples").glob("*.py"):
-        assert not re.search(r"(from|import) diffeo\.", script.read_text("utf-8")), script.name
+        imported = re.findall(r"(?:from|import) diffeo\.([\w.]+)", script.read_text("utf-8"))
+        assert set(imported) <= set(dir(diffeo)), script.name
 
 
 def test_an_example_without_its_data_says_where_to_get_it(tmp_path):

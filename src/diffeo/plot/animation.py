@@ -1,6 +1,7 @@
 """GIFs along a warp and along a mode."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -87,7 +88,9 @@ def _stops(values: ArrayLike, name: str) -> list[float]:
     return (stops.astype(float).round(12) + 0.0).tolist()
 
 
-def _write_gif(path: str | os.PathLike[str], thing: Data, warps: list[tuple[str, Warp]], grid: bool) -> None:
+def _write_gif(
+    path: str | os.PathLike[str], thing: Data, warps: Sequence[tuple[str, Warp]], grid: bool
+) -> None:
     from matplotlib.backends.backend_agg import FigureCanvasAgg
 
     target = _checked_gif(path)

@@ -65,7 +65,9 @@ def _surfaces(surfaces: list[Surface], ax: "Axes") -> None:
     facing = np.nan_to_num(abs(normals @ _LIGHT) / np.maximum(np.linalg.norm(normals, axis=1), 1e-300))
     order = np.argsort(corners[..., 2].sum(axis=1))
     shaded = (colours * (0.45 + 0.55 * facing[:, None]))[order]
-    ax.add_collection(PolyCollection(corners[order, :, :2], facecolors=shaded, edgecolors=shaded, lw=0.3))
+    ax.add_collection(
+        PolyCollection(list(corners[order, :, :2]), facecolors=shaded, edgecolors=shaded, lw=0.3)
+    )
 
 
 def _colour_bar(key: Key, ax: "Axes") -> None:

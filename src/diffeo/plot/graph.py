@@ -51,7 +51,7 @@ class Graph(View):
         return [Lines(self.place(np.stack([points, points + vectors], axis=1)), colour, 1.5)]
 
     def lattice(self, count: int) -> np.ndarray:
-        return np.linspace(*self.bounds[0], count, dtype=self.dtype)[:, None]
+        return np.linspace(self.bounds[:, 0], self.bounds[:, 1], count, dtype=self.dtype)
 
     def warps(self, warps: Sequence[Warp], colour: str = BLUE) -> Scene:
         """The graph of each warp, beside that of the identity."""

@@ -32,18 +32,21 @@ class Pane(NamedTuple):
     def counts(self, spacing: float) -> np.ndarray:
         return np.maximum(np.ptp(self.box, axis=1) / spacing, 1).round().astype(int)
 
+    def along(self, axis: int, count: int) -> np.ndarray:
+        return np.linspace(self.box[axis, 0], self.box[axis, 1], count)
+
     def world(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         return self.origin + x[..., None] * self.axes[0] + y[..., None] * self.axes[1]
 
     def centres(self, spacing: float) -> np.ndarray:
         """`(rows, columns, ndim)`: the centres of square pixels."""
-        x, y = (np.linspace(*self.box[k], 2 * n + 1)[1::2] for k, n in enumerate(self.counts(spacing)))
+        x, y = (self.along(k, 2 * n + 1)[1::2] for k, n in enumerate(self.counts(spacing)))
         return self.world(x, y[:, None])
 
     def rulings(self, spacing: float) -> np.ndarray:
         """`(lines, samples, ndim)`: the lines of a square grid."""
-        x, y = (np.linspace(*self.box[k], n + 1)[:, None] for k, n in enumerate(self.counts(spacing)))
-        along_x, along_y = (np.linspace(*side, _LINE_SAMPLES) for side in self.box)
+        x, y = (self.along(k, n + 1)[:, None] for k, n in enumerate(self.counts(spacing)))
+        along_x, along_y = self.along(0, _LINE_SAMPLES), self.along(1, _LINE_SAMPLES)
         return np.concatenate([self.world(x, along_y), self.world(along_x, y)])
 
     def project(self, points: np.ndarray) -> np.ndarray:
@@ -129,7 +132,9 @@ class Sections(View):
             [(steps[:, None] * pane.axes)[::-1], (pane.box[:, 0] + steps / 2) @ pane.axes]
         ).T
         levels = self._colours(image, None).T[: 3 if is_colour(image) else 1].reshape(-1, *counts[::-1])
-        return Image(np.ascontiguousarray(levels, np.float32), Grid(counts[::-1], affine), channel_axis=0)
+        return Image(
+            np.ascontiguousarray(levels, np.float32), Grid(counts[::-1].tolist(), affine), channel_axis=0
+        )
 
     def _colours(self, image: Image, warp: Warp | None) -> np.ndarray:
         """Only the pixels that are shown are warped, however large the image."""

@@ -64,7 +64,7 @@ def _examples(atlas: "Atlas", subjects: Any, most: int) -> list[Example]:
     ranked = np.argsort(atlas.residuals, kind="stable")
     numbers = ranked[spread(len(ranked), most)].tolist()
     return [
-        Example(k, sources and _loaded(atlas, k, sources[k]), atlas.space.exp(atlas.params[k]))
+        Example(k, _loaded(atlas, k, sources[k]) if sources else None, atlas.space.exp(atlas.params[k]))
         for k in numbers
     ]
 
