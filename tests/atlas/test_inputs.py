@@ -42,6 +42,14 @@ def test_a_new_picture_may_have_another_resolution(small, population):
     assert np.abs(np.asarray(small.decode(large)) - small.decode(usual)).max() < 0.15
 
 
+def test_a_new_signal_may_have_another_length():
+    def pulse(peak, length=50):
+        return np.exp(-(((np.linspace(0, 1, length) - peak) / 0.1) ** 2))
+
+    atlas = quick_atlas([pulse(peak) for peak in (0.4, 0.5, 0.6)])
+    np.testing.assert_allclose(atlas.decode(atlas.encode(pulse(0.45, 120))), pulse(0.45), atol=0.05)
+
+
 def test_arrays_and_pictures_are_not_each_others_mirror_images(small, pictured, blobs, blob_files):
     np.testing.assert_array_equal(small.encode(Image.picture(blobs[5])), small.encode(blobs[5]))
     np.testing.assert_array_equal(pictured.encode(blob_files[5]), pictured.encode(Image.picture(blobs[5])))

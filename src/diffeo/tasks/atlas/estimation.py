@@ -164,7 +164,8 @@ class Estimation:
         if study.restraint is None or model.space.ndim > 1:
             return study
         unexplained = float(np.mean(self._measured(study, model).losses))
-        total = unexplained + float(np.square(model.template - np.mean(model.template)).sum())
+        values = np.asarray(model.template)
+        total = unexplained + float(np.square(values - values.mean()).sum())
         restraint = study.restraint._replace(smoothing=_SMOOTHING * unexplained / (total or 1))
         learned = max(
             unexplained / (_INDEPENDENT_VALUES * coarsening * study.share),

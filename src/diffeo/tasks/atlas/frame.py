@@ -108,8 +108,8 @@ def overlay_grid(subjects: Sequence[Subject], align: str) -> Grid | None:
 
 
 def overlay_pose(template: Image, subject: Subject) -> np.ndarray:
-    """The pose of a new picture whose size the atlas has not met."""
-    if template.ndim == 2 and subject.grid != template.grid and counts_samples(subject.grid):
+    """The pose of a new picture or bare signal whose size the atlas has not met."""
+    if template.ndim < 3 and subject.grid != template.grid and counts_samples(subject.grid):
         image: Any = subject.load()
         if (align := best_overlay([template, image])) != "none":
             return SPAN_POSES[align](template.bounds, subject.bounds)

@@ -206,7 +206,9 @@ def _inspect(source: Any, mask: Any, index: int, grid: Grid | None) -> Subject:
         data = data.replace(array=to_host(data.array))
     name = data.name or str(index)
     label = _label(source, name)
-    facts = (source, name, describe(data)) if isinstance(source, Path) else (data, name, "")
+    facts: tuple[Path | Data, str, str] = (
+        (source, name, describe(data)) if isinstance(source, Path) else (data, name, "")
+    )
     grid = data.grid if isinstance(data, Image) else None
     if isinstance(data, Shape):
         if mask is not None:

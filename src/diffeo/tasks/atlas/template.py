@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -52,7 +52,7 @@ def first_template(subjects: Sequence[Subject], loss: Loss, workers: Workers, gr
         return blank.with_channels(np.where(weights > 0, values, np.nan) / np.where(weights > 0, weights, 1))
     if not isinstance(loss, Landmarks):
         return _medoid(examples(subjects), loss).replace(name="template")
-    shapes = [subject.load() for subject in subjects]
+    shapes: list[Any] = [subject.load() for subject in subjects]
     loss.bind(first, shapes, None, np.float64, np)  # Refuses counts that differ.
     return first.replace(points=np.ma.masked_invalid(shapes).mean(axis=0).filled(np.nan))
 
