@@ -111,7 +111,7 @@ class Grid(Storable, kind="grid"):
         points = xp.empty((*self.shape, self.ndim), dtype)
         for component, row in enumerate(self.affine[:-1]):
             position = float(row[-1])
-            for axis in np.flatnonzero(row[:-1]):
+            for axis in np.flatnonzero(row[:-1]).tolist():
                 along = xp.asarray(row[axis] * self.coordinates(axis))
                 position = position + along.reshape(-1, *[1] * (self.ndim - 1 - axis))
             points[..., component] = position
