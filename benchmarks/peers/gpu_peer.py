@@ -52,6 +52,7 @@ def build_difw():
         source = Path(sources[-1])
         mended = Path(os.environ.get("TORCH_EXTENSIONS_DIR", tempfile.gettempdir())) / source.name
         if not mended.exists():
+            mended.parent.mkdir(parents=True, exist_ok=True)
             mended.write_text(source.read_text().replace("inf INFINITY;", "inf INFINITY"))
         return load(name, [*sources[:-1], str(mended)], extra_cflags=["-O3"], with_cuda=True)
 
