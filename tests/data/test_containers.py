@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from diffeo import DiffeoError, Grid, Image, Shape
+from diffeo import CPAB, DiffeoError, Grid, Image, Shape
 from diffeo.data.coerce import as_data
 from diffeo.data.storable import flatten, unflatten
 
@@ -51,6 +51,7 @@ def test_data_survives_flattening(rng):
         (lambda: as_data(np.zeros((30, 2)), "moving"), "Shape.*channel_axis"),
         (lambda: as_data(np.zeros((8, 8)), "mask", Grid((9, 9))), r"mask.*\(9, 9\)"),
         (lambda: Image(np.zeros((5, 5)), Grid((5, 6))), "needs a Grid"),
+        (lambda: CPAB(4).sample(1, rng="seven"), "rng must be"),
         (lambda: Image([["a"]]), "real numbers"),
         (lambda: Grid.from_axes([0, 1, 1]), "strictly increasing"),
         (lambda: Grid((10**5, 10**5)), "limit"),

@@ -76,3 +76,8 @@ def test_medical_images_are_zero_outside_and_others_repeat_their_edge():
     medical = resample(values, Grid((2,), frame="lps"), points, outside="auto")
     np.testing.assert_array_equal(medical[0, 0], [0, 3, 4, 0])
     np.testing.assert_array_equal(resample(values, Grid((2,)), points, outside="auto")[0, 0], [3, 3, 4, 4])
+
+
+def test_double_precision_values_stay_exact_at_single_precision_points():
+    found = resample(1e9 + np.array([[[0.0, 1.0]]]), Grid((2,)), np.array([[[0.25]]], np.float32))
+    assert found[0, 0, 0] == 1e9 + 0.25

@@ -57,3 +57,10 @@ def one_of(value: Any, choices: Collection[str], name: str) -> str:
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name} is {value!r}. Use one of: {', '.join(choices)}.")
     return value
+
+
+def generator(rng: Any) -> np.random.Generator:
+    try:
+        return np.random.default_rng(rng)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"rng must be a seed of 0 or more, or a NumPy Generator, but is {rng!r}.") from error

@@ -169,6 +169,7 @@ def is_outside(grid: Grid, points: Array) -> Array:
 def _blend(values: Array, sampler: Sampler, points: Array) -> Array:
     xp = namespace(points)
     kept = np.float64 if values.dtype.kind == "f" and values.dtype.itemsize > 4 else np.float32
+    points = points.astype(np.result_type(kept, points.dtype), copy=False)
     images = kernel_ready(values, points.dtype, xp)
     present = xp.isfinite(images) if values.dtype.kind == "f" else None
     if present is None or present.all():

@@ -10,6 +10,7 @@ from diffeo.plot.scene import Key
 
 BLUE, ORANGE, GREEN, MAGENTA, GREY, INK = "#2f7fd9", "#f28218", "#1fa971", "#d1449c", "#9aa3b0", "#273142"
 SERIES = (BLUE, ORANGE, GREEN, MAGENTA, "#7a5fd3", "#b39500", "#12a5b8", GREY)
+_OVERSHOOT = 20
 _DIVERGING = ("#1b4f9c", "#6fa8dc", "#f7f7f5", "#f0956a", "#b02328")
 
 
@@ -33,14 +34,15 @@ def is_colour(image: Image) -> bool:
 
 def window(image: Image) -> tuple[float, float]:
     """The values to show as black and as white. A few extreme values do not decide them."""
-    if image.ndim == 2 and image.array.dtype == np.uint8 and (is_colour(image) or image.array.max() > 127):
-        return 0.0, 255.0
     values = to_host(image.channels()[: 3 if is_colour(image) else 1]).ravel()
     # A prime stride does not fall into step with the rows.
     values = values[:: 1 if len(values) < 10**6 else 31].astype(float)
     values = values[np.isfinite(values)]
     if len(values) == 0:
         return 0.0, 1.0
+    # By values and not by type, so that a picture's template and reconstructions look as it does.
+    if image.ndim == 2 and values.min() > -_OVERSHOOT and 127 < values.max() < 255 + _OVERSHOOT:
+        return 0.0, 255.0
     low, bright, high = np.quantile(values, [0.002, 0.98, 0.998])
     if low == high:
         low, high = values.min(), values.max()

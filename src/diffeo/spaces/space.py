@@ -86,7 +86,7 @@ class Space(Storable, ABC):
 
     def sample(self, n: int, rng: int | np.random.Generator = 0) -> np.ndarray:
         """`(n, *shape)` draws from the prior."""
-        return self.draw(checks.count(n, "n"), np.random.default_rng(rng))
+        return self.draw(checks.count(n, "n"), checks.generator(rng))
 
     @abstractmethod
     def project(self, points: ArrayLike, velocities: ArrayLike) -> Array:

@@ -46,7 +46,7 @@ class Augmentation(Storable, kind="augmentation"):
 
     def warps(self, labels: ArrayLike, rng: int | np.random.Generator = 0) -> Any:
         """A batch of warps: one draw for each of `labels`."""
-        return self.space.exp(self._drawn(_checked_labels(labels), np.random.default_rng(rng)))
+        return self.space.exp(self._drawn(_checked_labels(labels), checks.generator(rng)))
 
     def sample(
         self,
@@ -64,7 +64,7 @@ class Augmentation(Storable, kind="augmentation"):
         originals, classes = _checked_examples(images, labels)
         if label_maps is not None and len(label_maps) != len(originals):
             raise InputError(f"There are {len(label_maps)} label maps for {len(originals)} images.")
-        generator, count = np.random.default_rng(rng), len(originals)
+        generator, count = checks.generator(rng), len(originals)
         sources = np.resize(generator.permutation(count), checks.count(n, "n"))
         params, grid = self._drawn(classes[sources], generator), originals[0].grid
 

@@ -92,7 +92,7 @@ def compare_groups(
     (observed,), (local,) = explained(np.arange(len(atlas.params))[None])
     as_large, local_as_large = 1, np.ones(len(points))
     chunk = max(1, _CHUNK_VALUES // (len(groups) * max(points.size, len(atlas.params))))
-    for orders in _shuffles(len(atlas.params), permutations, chunk, np.random.default_rng(rng)):
+    for orders in _shuffles(len(atlas.params), permutations, chunk, checks.generator(rng)):
         shuffled, local_shuffled = explained(orders)
         as_large += (shuffled >= _TIE * observed).sum()
         local_as_large += (local_shuffled.max(axis=1, keepdims=True) >= _TIE * local).sum(axis=0)

@@ -50,7 +50,7 @@ class Modes(Storable, kind="modes"):
     @serial_blas()
     def sample(self, n: int, rng: int | np.random.Generator = 0) -> np.ndarray:
         """`(n, *space.shape)` draws."""
-        noise = np.random.default_rng(rng).standard_normal((checks.count(n, "n"), len(self.variances)))
+        noise = checks.generator(rng).standard_normal((checks.count(n, "n"), len(self.variances)))
         offsets = np.tensordot(noise * np.sqrt(self.variances), self.directions, axes=1)
         return (self.mean + offsets).astype(self.mean.dtype)
 

@@ -116,7 +116,7 @@ class RandomWarp(nn.Module):
         self.interpolation = checks.one_of(interpolation, INTERPOLATIONS, "interpolation")
         if not 0 <= checks.number(p, "p") <= 1:
             raise InputError(f"p is a chance from 0 to 1, but is {p}.")
-        generator = None if rng is None else np.random.default_rng(rng)
+        generator = None if rng is None else checks.generator(rng)
         self._draws = _Draws(space, checks.number(strength, "strength"), p, generator)
 
     def forward(self, images: Tensor, labels: Tensor | None = None, keypoints: Tensor | None = None) -> Any:

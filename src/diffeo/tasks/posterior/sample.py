@@ -100,7 +100,7 @@ def sample_posterior(
     found = register(pair.moving, pair.fixed, space, loss, pair.mask, align, scale=scale, **options)
     _check_size(found.space, chains * draws)
 
-    posed, generator = pair.posed(found.pose.matrix).ready(np), np.random.default_rng(rng)
+    posed, generator = pair.posed(found.pose.matrix).ready(np), checks.generator(rng)
     # Landmarks are compared in the moving frame, but their noise is stated in the fixed one.
     zoom = np.linalg.det(found.pose.matrix) ** (2 / found.space.ndim) if isinstance(loss, Landmarks) else 1.0
     density = _density(posed, loss, found.space, found.params, noise_variance and noise_variance / zoom)
