@@ -19,7 +19,7 @@ from diffeo.tasks.atlas.template import Restraint, resampled, smoother, template
 from diffeo.tasks.journal import Journal
 
 _BRIEF = 15  # Evaluations, in a stage that only prepares the next.
-_ALIGNING = 12
+_ALIGNING = (12, 8)  # In a plane or on a line, and in space.
 _TEMPLATE_SOLVE = 4
 _INDEPENDENT_VALUES = 8
 _SMOOTHING = 10.0  # Of a signal's template, times the share of the variance that is unexplained.
@@ -62,10 +62,14 @@ class Estimation:
             )._choose_space()
             study, model = self._coarse_to_fine(estimate.model.space)
         if len(estimate.curve) and options.penalty == "points":
-            model = self._fit(study, model, "Polishing", options.iterations // (2 if study.share < 1 else 1))
+            model = self._fit(
+                study, model, "Polishing", int(options.iterations * (0.4 if study.share < 1 else 1))
+            )
         if study.share < 1:
             study, model = self._in_full(study, model)
-            model = self._fit(study, model, "Sharpening", options.iterations // 5)
+            model = self._fit(
+                study, model, "Sharpening", options.iterations // (10 if model.space.ndim == 3 else 5)
+            )
         if study.subjects.cohort.view.stride > 1:
             study = replace(study, subjects=self._levels.in_full(is_exact=True).subjects)
         return estimate._replace(model=self._measured(study, model), noise_variance=study.noise_variance)
@@ -135,7 +139,10 @@ class Estimation:
             model = self._on_grid_of(study, model)
             study = self._with_learned_noise(study, model, factor)
             model = self._fit(
-                replace(study, free=study.free._replace(geometry=False)), model, "Aligning", _ALIGNING
+                replace(study, free=study.free._replace(geometry=False)),
+                model,
+                "Aligning",
+                _ALIGNING[space.ndim == 3],
             )
         return self._with_learned_noise(study, model, 1), model
 

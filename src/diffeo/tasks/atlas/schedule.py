@@ -21,10 +21,11 @@ _FEWEST_DETAILS = 2.0  # Across the data, at the coarsest level.
 _SAMPLES_A_DETAIL = 4.0  # At a coarse level.
 _WORKING_SAMPLES_A_DETAIL = 3.3
 _FEWEST_WORKING_SAMPLES = 4096
-_NODES_A_DETAIL, _WORKING_NODES_A_DETAIL = 2.5, 1.8
+# Of the lattice that is flowed, by dimension: at full resolution, and on shrunk images.
+_NODES_A_DETAIL = {2: (2.5, 1.8), 3: (1.6, 1.4)}
 _DETAILS_A_ROOT_SAMPLE = 1.3
 _FEWEST_IN_PILOT = 8
-_NOISE_OF_SCANS = 4.0
+_NOISE_OF_SCANS = 10.0
 _PILOT_SAMPLES = 2**16
 
 
@@ -104,7 +105,7 @@ class Levels(NamedTuple):
             template = template if spacing is None else shrink(template, spacing)
             share = template.grid.size / size
             if template.ndim > 1 and size > _FEWEST_WORKING_SAMPLES:
-                nodes = _NODES_A_DETAIL if spacing is None else _WORKING_NODES_A_DETAIL
+                nodes = _NODES_A_DETAIL[template.ndim][spacing is not None]
                 stride = coarsening * self.scale / nodes / sample_spacing(template)
         else:
             dtype = np.dtype(np.float64 if np.abs(template.bounds).max() > 1e3 * self.scale else np.float32)
