@@ -24,7 +24,7 @@ def _median_time(function, repeats):
 
 
 def _measure(transform, theta, many, few, repeats):
-    leaf = theta.cuda().requires_grad_()
+    leaf = theta.cuda().contiguous().requires_grad_()
     many, few = (torch.tensor(np.ascontiguousarray(points), device="cuda") for points in (many, few))
     with torch.no_grad():
         forward, moved = _median_time(lambda: transform(many, leaf), repeats)
