@@ -30,6 +30,15 @@ def after_iterations(count, action):
     return listen
 
 
+@pytest.fixture
+def ctrl_c_works():
+    """A shell's background jobs ignore it."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("ctrl_c_works")
 def test_ctrl_c_at_every_few_iterations_loses_nothing(blob_files, unbroken, tmp_path, assert_same_atlas):
     for interruptions in range(100):
         listener = after_iterations(5, lambda: signal.raise_signal(signal.SIGINT))
