@@ -33,7 +33,7 @@ def test_hamiltonian_learns_a_narrow_gaussian_from_a_wrong_metric(rng):
     mean, precision, energy = gaussian(rng, np.geomspace(0.01, 1, 8))
     sampler = Hamiltonian(energy, np.tile(mean, (4, 1)), np.eye(8), rng)
     sampler.warm_up(200)
-    states, acceptance = sampler.sample(1000)
+    states, acceptance = sampler.sample(5000)
     assert_standard_normal(states, mean, precision, 0.08)
     assert 0.6 < acceptance < 0.95
 
