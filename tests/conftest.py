@@ -1,3 +1,4 @@
+import locale
 import os
 from pathlib import Path
 
@@ -21,3 +22,11 @@ def data_folder():
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture(autouse=True)
+def _locale_is_restored():
+    """Writing DICOM with SimpleITK resets it, and later tests would then open files as ASCII."""
+    before = locale.setlocale(locale.LC_ALL)
+    yield
+    locale.setlocale(locale.LC_ALL, before)
