@@ -3,13 +3,15 @@ import os
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info
 
 from diffeo import DiffeoError, Grid
 from diffeo.data.interpolation import Sampler
-from diffeo.kernels.threads import parallel_map, thread_count
+from diffeo.kernels.threads import parallel_map, serial_blas, thread_count
 
 
 def test_the_environment_sets_the_threads(monkeypatch):
@@ -46,6 +48,22 @@ def test_a_forked_child_gets_threads_of_its_own(monkeypatch):
     child.start()
     child.join()
     assert child.exitcode == 0
+
+
+def test_blas_is_held_and_released_by_different_threads():
+    def blas_threads():
+        return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
+
+    with serial_blas():
+        held = blas_threads()
+    usual, context = blas_threads(), serial_blas()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(context.__enter__).result()
+        context.__exit__(None, None, None)
+        assert blas_threads() == usual
+        with serial_blas():
+            assert blas_threads() == held
+    assert 1 in held
 
 
 def test_an_error_on_any_thread_reaches_the_caller(monkeypatch):

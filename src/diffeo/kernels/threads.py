@@ -69,24 +69,33 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> l
     return results
 
 
+def _set_blas_threads(library: Any, threads: int) -> None:
+    library.set_num_threads(threads)
+    # threadpoolctl would otherwise ignore every other thread, and the last caller to leave may be any.
+    if hasattr(library, "clear_controlling_thread"):
+        library.clear_controlling_thread()
+
+
 class _SerialBlas:
     """Holds BLAS to one thread for as long as any caller asks."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._callers = 0
-        self._controller: Any = None
+        self._libraries: list[Any] | None = None
 
     @contextmanager
     def __call__(self) -> Iterator[None]:
         with self._lock:
-            if self._controller is None:
+            if self._libraries is None:
                 import scipy.linalg  # noqa: F401  (SciPy brings a BLAS of its own.)
                 from threadpoolctl import ThreadpoolController
 
-                self._controller = ThreadpoolController()
+                self._libraries = ThreadpoolController().select(user_api="blas").lib_controllers
             if self._callers == 0:
-                self._limits = self._controller.limit(limits=1, user_api="blas")
+                self._usual = [(library, library.get_num_threads()) for library in self._libraries]
+                for library in self._libraries:
+                    _set_blas_threads(library, 1)
             self._callers += 1
         try:
             yield
@@ -94,7 +103,8 @@ class _SerialBlas:
             with self._lock:
                 self._callers -= 1
                 if self._callers == 0:
-                    self._limits.restore_original_limits()
+                    for library, threads in self._usual:
+                        _set_blas_threads(library, threads)
 
 
 # A threaded BLAS rounds differently for each thread count. Use as a context or a decorator.
