@@ -3,7 +3,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from diffeo import Grid, Image, Shape, register
-from diffeo.tasks.pose import find_pose
+from diffeo.tasks.poses.find import find_pose
 
 
 def matrix_of(linear, shift):

@@ -59,7 +59,7 @@ HOMES = {
     "modes": "tasks.pca",
     "posterior": "tasks.posterior.result",
     "procrustes": "tasks.procrustes",
-    "registration": "tasks.register",
+    "registration": "tasks.registration.register",
 }
 
 

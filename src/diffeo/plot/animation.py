@@ -40,7 +40,7 @@ def animate_warp(
         times: Each frame's time, which may lie outside [0, 1]. Default: 21 from 0 to 1.
         grid: Whether a grid moves along.
     """
-    from diffeo.tasks.register import Registration
+    from diffeo.tasks.registration.register import Registration
 
     if isinstance(warp, Registration):
         moving = warp.moving[0] if isinstance(warp.moving, tuple) else warp.moving

@@ -17,8 +17,8 @@ from diffeo.kernels.threads import parallel_map, serial_blas
 from diffeo.losses import SSD
 from diffeo.spaces.space import Space
 from diffeo.tasks.choices import choose_family
-from diffeo.tasks.levels import Term, descend
 from diffeo.tasks.matching import matching
+from diffeo.tasks.matching.descent import Term, descend
 from diffeo.tasks.pca import Modes, pca
 
 _DETAILS = 4  # Across an image, in the default space.

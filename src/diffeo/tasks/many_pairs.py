@@ -6,7 +6,7 @@ from typing import Any
 
 from diffeo.errors import InputError
 from diffeo.tasks.atlas.subjects import absolute
-from diffeo.tasks.register import Registration, register
+from diffeo.tasks.registration.register import Registration, register
 from diffeo.tasks.workers import workers_for
 
 

@@ -16,7 +16,7 @@ from diffeo.plot.scene import holding, spread
 from diffeo.plot.view import View
 
 if TYPE_CHECKING:
-    from diffeo.tasks.register import Registration
+    from diffeo.tasks.registration.register import Registration
 
 _LEGEND = {"moving": MAGENTA, "fixed": GREEN}
 _PROBES = 20_000

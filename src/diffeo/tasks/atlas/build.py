@@ -29,8 +29,8 @@ from diffeo.tasks.atlas.subjects import Subject, check_landmark_counts, loaded, 
 from diffeo.tasks.atlas.template import first_template, value_type
 from diffeo.tasks.choices import choose_align, choose_family, choose_loss
 from diffeo.tasks.journal import Journal, describe
-from diffeo.tasks.pairs import in_order_of
-from diffeo.tasks.region import check_reach
+from diffeo.tasks.matching.coverage import check_reach
+from diffeo.tasks.matching.pairs import in_order_of
 from diffeo.tasks.workers import Workers, workers_for
 
 

@@ -18,9 +18,9 @@ from diffeo.losses.loss import Loss
 from diffeo.tasks.atlas.intensity import common_range
 from diffeo.tasks.atlas.pixels import counts_samples, median_grid
 from diffeo.tasks.atlas.subjects import Subject
-from diffeo.tasks.pose import find_pose
+from diffeo.tasks.poses.find import find_pose
+from diffeo.tasks.poses.spans import SPAN_POSES, best_overlay
 from diffeo.tasks.procrustes import generalized_procrustes
-from diffeo.tasks.spans import SPAN_POSES, best_overlay
 from diffeo.tasks.workers import Workers
 
 _MOST_EXAMPLES = 8

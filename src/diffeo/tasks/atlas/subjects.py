@@ -22,8 +22,8 @@ from diffeo.kernels.devices import to_host
 from diffeo.tasks.atlas.intensity import intensity_range, precision, rescaled
 from diffeo.tasks.atlas.pixels import in_world_of
 from diffeo.tasks.journal import describe
-from diffeo.tasks.pairs import in_order_of
-from diffeo.tasks.spans import known_span
+from diffeo.tasks.matching.pairs import in_order_of
+from diffeo.tasks.poses.spans import known_span
 from diffeo.tasks.workers import Workers
 
 

@@ -23,12 +23,12 @@ from diffeo.solvers.metropolis import Metropolis
 from diffeo.spaces.affine import MOTIONS
 from diffeo.spaces.space import Space
 from diffeo.tasks.choices import choose_loss
-from diffeo.tasks.levels import sample_weights
 from diffeo.tasks.matching import matching
-from diffeo.tasks.pairs import Pair, checked_pairs
+from diffeo.tasks.matching.coverage import sample_weights
+from diffeo.tasks.matching.pairs import Pair, checked_pairs
 from diffeo.tasks.posterior.density import Density
 from diffeo.tasks.posterior.result import WORST_RHAT, Posterior
-from diffeo.tasks.register import register
+from diffeo.tasks.registration.register import register
 
 _WARMUP = {"hmc": 300, "metropolis": 3000}
 # Each stage of Metropolis' warm-up: its share of the steps, its temperature, and its share of the modes.

@@ -1,0 +1,1 @@
+"""The rigid or affine part of a warp, for registrations and atlases."""

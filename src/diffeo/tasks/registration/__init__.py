@@ -1,0 +1,1 @@
+"""Registration of a pair: the pose, then ever finer spaces on ever finer data."""

@@ -1,0 +1,69 @@
+"""The data terms of one level, and their weights against the prior."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from diffeo.data.grid import Grid
+from diffeo.data.image import Image
+from diffeo.kernels.devices import Array, namespace
+from diffeo.losses import Loss, WeightedSum
+from diffeo.spaces.space import Space
+from diffeo.tasks.choices import sample_spacing
+from diffeo.tasks.matching import matching
+from diffeo.tasks.matching.coverage import sample_weights, shrunk
+from diffeo.tasks.matching.descent import Term
+from diffeo.tasks.matching.pairs import Pair
+from diffeo.tasks.registration.schedule import Level
+
+# When an image is balanced against the warp: the weight of ∫|∇v|², and that of strained cells beside it.
+_ROUGHNESS = 0.3
+_RIGIDITY = 15.0
+_LEAST_TO_THIN = 5000  # Samples. Smaller grids are flowed whole.
+
+
+def loss_for(loss: Loss, pair: Pair) -> Loss:
+    return loss.part_for(pair.moving) if isinstance(loss, WeightedSum) else loss
+
+
+def level_term(
+    pair: Pair, loss: Loss, level: Level, space: Space, params: Array, variance: float | None, balance: bool
+) -> Term:
+    """The data term of a posed pair, at a level that begins from `params`.
+
+    With `balance`, an image weighs the same against the warp's roughness in every space and at every
+    resolution. Otherwise the term is the loss over twice the noise variance.
+    """
+    xp, dtype, loss = namespace(params), params.dtype, loss_for(loss, pair)
+    own_variance = loss.noise_variance([pair.moving, pair.fixed])
+    factor = 0.5 / (variance or own_variance)
+    if not isinstance(pair.moving, Image):
+        wide = loss.blurred(level.blur)
+        slack = max(wide.noise_variance([pair.moving, pair.fixed]) / own_variance, level.blur**2)
+        return Term(matching(pair.moving, [pair.fixed], wide, None, dtype, xp), factor / slack)
+    small = shrunk(pair, level.spacing, level.spacing)
+    weights = sample_weights(small, space.exp(params[0]), dtype)
+    grid, rigidity = small.fixed.grid, 0.0
+    detail = space.scale / sample_spacing(small.fixed)
+    stride = max(1.0, min(detail, 2.0), detail / 3) if grid.size > _LEAST_TO_THIN else 1.0
+    if balance:
+        factor *= level.economy.trust / _ROUGHNESS
+        # The harder the image pulls, the firmer the cells must be.
+        rigidity = _RIGIDITY * max(1.0, level.economy.trust) ** 3 * stride**grid.ndim / factor
+        factor *= _stiffness(space, dtype) * float(math.prod(grid.spacing))
+    return Term(matching(small.moving, [small.fixed], loss, weights, dtype, xp, stride, rigidity), factor)
+
+
+def _stiffness(space: Space, dtype: Any) -> float:
+    """The prior's energy for each unit of ∫|∇v|², measured on a bump of the space's finest size."""
+    centre, ndim, step = space.bounds.mean(axis=1), space.ndim, 0.4 * space.scale
+    if space.geometry is not None:
+        centre = space.geometry[np.linalg.norm(space.geometry - centre, axis=1).argmin()]
+    nearby = Grid((13,) * ndim, spacing=step, origin=centre - 6 * step)
+    points = nearby.points(dtype)[None]
+    bell = np.exp(-np.sum(((nearby.points() - centre) / space.scale) ** 2, axis=1))
+    bump = space.field_adjoint(np.outer(space.scale * bell, np.ones(ndim)).astype(dtype)[None], points)
+    velocities = space.field(bump, points).reshape(*nearby.shape, ndim).astype(float)
+    squares = sum(np.sum(np.diff(velocities, axis=axis) ** 2) for axis in range(ndim))
+    return float(space.energy(bump[0]) / (squares * step ** (ndim - 2)))
