@@ -13,14 +13,13 @@ import numpy as np
 
 from diffeo.data.storable import Storable
 from diffeo.kernels.devices import Array, namespace, to_host
+from diffeo.kernels.quasi_newton import judge, propose, remember
 from diffeo.kernels.threads import serial_blas
 
 # From `(rows, d)` points to `(rows,)` values and `(rows, d)` gradients. An infinite value rejects a trial.
 Objective: TypeAlias = Callable[[Array], tuple[Array, Array]]
 Preconditioner: TypeAlias = Callable[[Array], Array]
 
-_SUFFICIENT_DECREASE = 1e-4
-_MOST_REJECTIONS = 8
 _WINDOW = 5
 
 
@@ -67,7 +66,7 @@ class LBFGS(Storable, kind="lbfgs"):
             gradient=xp.zeros_like(x),
             basis=xp.zeros((rows, 2 * memory + 1, x.shape[1]), x.dtype),
             dots=np.zeros((rows, 2 * memory + 1)),
-            move_change=np.tile(np.eye(memory), (rows, 1, 1)),
+            move_change=np.zeros((rows, memory, memory)),
             change_change=np.zeros((rows, memory, memory)),
             pairs=np.zeros(rows, int),
             gain=np.ones(rows),
@@ -78,10 +77,10 @@ class LBFGS(Storable, kind="lbfgs"):
         )
         state.refresh(objective, precondition)
         state.converged = ~(state.dots[:, -1] > 0)
+        state.share[state.converged] = 0
         if first_step is not None:
-            state.gain = first_step / np.where(
-                state.converged, 1.0, to_host(abs(state.basis[:, -1]).max(axis=1))
-            )
+            largest = to_host(abs(state.basis[:, -1]).max(axis=1))
+            state.gain[:] = first_step / np.where(state.converged, 1.0, largest)
         return state
 
     @property
@@ -107,62 +106,41 @@ class LBFGS(Storable, kind="lbfgs"):
 
         A row converges when five steps together gain less than `tolerance` times its value.
         """
-        xp = namespace(self.x)
-        weights = self._step_weights() * np.where(self.converged, 0.0, self.share)[:, None]
-        slope = (weights * self.dots).sum(axis=1)
-        move = xp.matmul(xp.asarray(weights, self.x.dtype)[:, None], self.basis)[:, 0]
+        weights, accepted = np.zeros(self.dots.shape), np.zeros(len(self.dots), bool)
+        propose(weights, self.dots, self.move_change, self.change_change, self.pairs, self.gain, self.share)
+        move = (namespace(self.x).asarray(weights, self.x.dtype)[:, None] @ self.basis)[:, 0]
         trial = self.x + move
         values, gradient = objective(trial)
-        rise = to_host(values) - np.where(self.converged, 0.0, self.values)
-        accepted = ~self.converged & (rise <= _SUFFICIENT_DECREASE * np.minimum(slope, 0))
-        with np.errstate(all="ignore"):
-            parabola_minimum = np.nan_to_num(-slope / (2 * (rise - slope)))
-        self.share = np.where(accepted, 1.0, self.share * parabola_minimum.clip(0.1, 0.5))
-        self.rejections = np.where(accepted, 0, self.rejections + 1)
-        self.converged |= self.rejections >= _MOST_REJECTIONS
-        if accepted.any():
-            self.x = _where(accepted, trial, self.x)
-            self._learn(accepted, move, _where(accepted, gradient, self.gradient), precondition)
-            self.recent[accepted] = np.column_stack([self.recent[:, 1:], to_host(values)])[accepted]
-            self.converged |= self.recent[:, 0] - self.values <= tolerance * abs(self.values)
+        values = np.ascontiguousarray(to_host(values), float)
+        search = self.recent, self.share, self.rejections, self.converged
+        judge(accepted, values, weights, self.dots, *search, float(tolerance))
+        if taken := np.count_nonzero(accepted):
+            if taken < len(accepted):
+                trial, gradient = _where(accepted, trial, self.x), _where(accepted, gradient, self.gradient)
+            self.x = trial
+            self._learn(accepted, move, gradient.astype(move.dtype, copy=False), precondition)
         return accepted
-
-    def _step_weights(self) -> np.ndarray:
-        """The quasi-Newton step, as a combination of the basis."""
-        memory = self.move_change.shape[1]
-        gain = self.gain[:, None, None]
-        inverse = np.linalg.inv(self.move_change)
-        alpha = inverse @ self.dots[:, :memory, None]
-        curvatures = self.move_change.diagonal(axis1=1, axis2=2)[..., None]
-        pull = curvatures * alpha + gain * (self.change_change @ alpha - self.dots[:, memory:-1, None])
-        return np.concatenate([-(inverse.transpose(0, 2, 1) @ pull), gain * alpha, -gain], axis=1)[..., 0]
 
     def _learn(
         self, accepted: np.ndarray, move: Array, gradient: Array, precondition: Preconditioner | None
     ) -> None:
         """Take the new gradient, and remember the move wherever it met positive curvature."""
-        xp, memory = namespace(move), self.move_change.shape[1]
+        memory = self.move_change.shape[1]
         smoothed = precondition(gradient) if precondition else gradient
-        pair = xp.stack([move, smoothed - self.basis[:, -1]], axis=1)
-        curvature, change_norm = _times(pair, gradient - self.gradient).T
-        curved = accepted & (curvature > 0) & (change_norm > 0)
-        rows = np.flatnonzero(curved)
+        pair = namespace(move).empty((len(move), 2, move.shape[1]), move.dtype)
+        pair[:, 0], pair[:, 1] = move, smoothed - self.basis[:, -1]
+        own = _times(pair, gradient - self.gradient)
+        curved = accepted & (np.minimum(own[:, 0], own[:, 1]) > 0)
+        rows = curved.nonzero()[0]
         slots = self.pairs[rows] % memory
-        if len(move) == len(rows) == 1:
+        if len(move) == len(rows) == 1:  # A slice copies a long vector once, where an index would twice.
             self.basis[0, int(slots[0]) : -1 : memory] = pair[0]
         else:
             self.basis[rows, slots], self.basis[rows, memory + slots] = pair[rows, 0], pair[rows, 1]
         self.basis[:, -1] = smoothed
         dots = _times(self.basis, gradient)
-        times_change = (dots - self.dots)[rows]
-        self.move_change[rows, slots] = 0
-        self.move_change[rows, :, slots] = times_change[:, :memory]
-        self.move_change[rows, slots, slots] = curvature[rows]
-        self.change_change[rows, slots] = self.change_change[rows, :, slots] = times_change[:, memory:-1]
-        self.change_change[rows, slots, slots] = change_norm[rows]
-        self.gain[rows] = curvature[rows] / change_norm[rows]
-        self.gain[accepted & ~curved] *= 2
-        self.pairs[rows] += 1
+        remember(rows, own, dots - self.dots, self.move_change, self.change_change, self.pairs, self.gain)
+        self.gain[accepted != curved] *= 2
         self.gradient, self.dots = gradient, dots
 
 
@@ -190,10 +168,9 @@ def minimize(
 
 
 def _times(matrices: Array, vectors: Array) -> np.ndarray:
-    return to_host(namespace(vectors).matmul(matrices, vectors[..., None]))[..., 0].astype(float)
+    return to_host(matrices @ vectors[..., None])[..., 0].astype(float)
 
 
 def _where(rows: np.ndarray, new: Array, old: Array) -> Array:
     xp = namespace(old)
-    new = xp.asarray(new, old.dtype)
-    return new if rows.all() else xp.where(xp.asarray(rows)[:, None], new, old)
+    return xp.where(xp.asarray(rows)[:, None], xp.asarray(new, old.dtype), old)
