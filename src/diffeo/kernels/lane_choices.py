@@ -9,7 +9,7 @@ from numba import types
 from numba.extending import models, register_model
 
 from diffeo.kernels.compiler import portable
-from diffeo.kernels.lanes import LANES, Lanes, _arithmetic, _extend, call_llvm, llvm_suffix, on_cpu
+from diffeo.kernels.lanes import LANES, Lanes, call_llvm, define_arithmetic, extend, llvm_suffix, on_cpu
 from diffeo.kernels.vectors import like
 
 
@@ -29,7 +29,7 @@ def _operation(function: Any, operands: tuple[type, ...], result: Any, instructi
     def typer(*args: Any) -> Any:
         return (result or args[0]) if tuple(map(type, args)) == operands else None
 
-    _extend(function, typer, lambda context, builder, _, args: instruction(builder, *args), operands)
+    extend(function, typer, lambda context, builder, _, args: instruction(builder, *args), operands)
 
 
 def _intrinsic(name: str) -> Any:
@@ -49,7 +49,7 @@ _operation(operator.and_, (Mask, Mask), None, lambda builder, a, b: builder.and_
 _operation(operator.neg, (Lanes,), None, lambda builder, x: builder.fneg(x))
 _operation(abs, (Lanes,), None, _intrinsic("fabs"))
 _operation(math.sqrt, (Lanes,), None, _intrinsic("sqrt"))
-_arithmetic(operator.truediv, lambda builder, a, b: builder.fdiv(a, b))
+define_arithmetic(operator.truediv, lambda builder, a, b: builder.fdiv(a, b))
 
 
 @on_cpu(lambda _, a, b: a if a == b else None, lambda context, builder, _, args: builder.select(*args))

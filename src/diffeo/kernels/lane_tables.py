@@ -12,25 +12,21 @@ from numba import types
 from numba.core import cgutils
 
 from diffeo.kernels.devices import Array
-from diffeo.kernels.lanes import LANES, on_cpu, shuffled
+from diffeo.kernels.lanes import LANES, Lanes, call_llvm, mixed, on_cpu, repeated, shuffled
 from diffeo.kernels.launch import accumulate
-from diffeo.kernels.vectors import like
+from diffeo.kernels.vectors import Vector, like
 
 Four: TypeAlias = tuple[Any, Any, Any, Any]
 
-FOUR = (0, 0, 0, 0)
+TWO, FOUR = (0, 0), (0, 0, 0, 0)
 _INTS = ir.VectorType(ir.IntType(32), LANES)
-
-
-def _mixed(builder: Any, a: Any, b: Any, order: Any) -> Any:
-    return builder.shuffle_vector(a, b, ir.VectorType(ir.IntType(32), len(order))(list(order)))
 
 
 def _transposed(builder: Any, vectors: list[Any]) -> list[Any]:
     """Each run of four lanes of the four vectors, as a 4 by 4 matrix."""
 
     def mix(a: Any, b: Any, *order: int) -> Any:
-        return _mixed(builder, a, b, [run + k for run in range(0, LANES, 4) for k in order])
+        return mixed(builder, a, b, [run + k for run in range(0, LANES, 4) for k in order])
 
     low, high = (
         [mix(*vectors[k : k + 2], j, LANES + j, j + 1, LANES + j + 1) for k in (0, 2)] for j in (0, 2)
@@ -53,15 +49,24 @@ def _addresses(context: Any, builder: Any, signature: Any, args: Any) -> list[An
     return [builder.bitcast(builder.gep(data, [builder.zext(k, cgutils.intp_t)]), row) for k in lanes]
 
 
-def _emit_read_row(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    rows = [builder.load(address, align=4) for address in _addresses(context, builder, signature, args)]
+def _columns(builder: Any, addresses: list[Any]) -> Any:
+    """Four vectors of lanes: the columns of the rows at `addresses`, then zeros."""
+    rows = [builder.load(address, align=4) for address in addresses]
     width = rows[0].type.count
-    rows = [_mixed(builder, row, row.type(ir.Undefined), [min(k, width) for k in range(4)]) for row in rows]
-    halves = [_mixed(builder, rows[k], rows[k + 4], range(8)) for k in (0, 1, 2, 3, 8, 9, 10, 11)]
-    columns = _transposed(
-        builder, [_mixed(builder, halves[k], halves[k + 4], range(LANES)) for k in range(4)]
-    )
+    if width == 2:
+        while len(rows) > 1:
+            order = range(2 * rows[0].type.count)
+            rows = [mixed(builder, a, b, order) for a, b in zip(rows[::2], rows[1::2], strict=True)]
+        columns = [shuffled(builder, rows[0], range(k, 2 * LANES, 2)) for k in (0, 1)]
+        return cgutils.pack_array(builder, columns + [columns[0].type(None)] * 2)
+    rows = [mixed(builder, row, row.type(ir.Undefined), [min(k, width) for k in range(4)]) for row in rows]
+    halves = [mixed(builder, rows[k], rows[k + 4], range(8)) for k in (0, 1, 2, 3, 8, 9, 10, 11)]
+    columns = _transposed(builder, [mixed(builder, halves[k], halves[k + 4], range(LANES)) for k in range(4)])
     return cgutils.pack_array(builder, columns[:width] + [columns[0].type(None)] * (4 - width))
+
+
+def _emit_read_row(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return _columns(builder, _addresses(context, builder, signature, args))
 
 
 @on_cpu(lambda table, index, width: types.UniTuple(index, 4), _emit_read_row)
@@ -70,6 +75,31 @@ def read_row(table: Array, index: Any, width: Any) -> Four:
     start, zero = int(index) * len(width), like(index, 0)
     third, fourth = table[start + 2] if len(width) > 2 else zero, table[start + 3] if len(width) > 3 else zero
     return table[start], table[start + 1], third, fourth
+
+
+def _emit_read_run(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    image, cell, strides, last, shift, _ = args
+    starts = _INTS(None)
+    for axis, stride in enumerate(cgutils.unpack_tuple(builder, strides, 3)):
+        index = builder.fptosi(builder.extract_value(cell, axis), _INTS)
+        starts = builder.add(starts, builder.mul(index, repeated(builder, stride)))
+    starts = call_llvm(builder, f"llvm.umin.v{LANES}i32", _INTS, starts, repeated(builder, last))
+    kind, width = signature.args[0], signature.args[5].count
+    data = builder.gep(context.make_array(kind)(context, builder, image).data, [shift])
+    row = ir.VectorType(context.get_value_type(kind.dtype), width).as_pointer()
+    offsets = (builder.extract_element(starts, _INTS.element(lane)) for lane in range(LANES))
+    addresses = [builder.gep(data, [builder.zext(offset, shift.type)]) for offset in offsets]
+    return _columns(builder, [builder.bitcast(address, row) for address in addresses])
+
+
+@on_cpu(lambda image, *_: types.UniTuple(Lanes(image.dtype), 4), _emit_read_run)
+def read_run(image: Array, cell: Vector, strides: Any, last: int, shift: int, width: Any) -> Four:
+    """Two or four neighbours in a flat image, from min(cell · strides, last) + shift on."""
+    start = int(cell[0]) * strides[0] + int(cell[1]) * strides[1] + int(cell[2]) * strides[2]
+    start, zero = min(start, last) + shift, like(cell[0], 0)
+    if len(width) == 2:
+        return image[start], image[start + 1], zero, zero
+    return image[start], image[start + 1], image[start + 2], image[start + 3]
 
 
 def _rows_at(context: Any, builder: Any, signature: Any, args: Any) -> Iterator[tuple[Any, Any]]:

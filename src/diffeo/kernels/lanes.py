@@ -6,7 +6,7 @@ arrays: LLVM's own vectoriser leaves a loop over 36 points mostly scalar.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -20,7 +20,6 @@ from diffeo.kernels.launch import Kernel
 
 LANES = 16
 _INT = ir.IntType(32)
-_COUNTING = ir.Constant(ir.VectorType(_INT, LANES), list(range(LANES)))
 
 
 class Lanes(types.Type):
@@ -47,7 +46,7 @@ class _LanesModel(models.PrimitiveModel):
 register_model(Span)(lambda manager, kind: models.UniTupleModel(manager, types.UniTuple(types.intp, 2)))
 
 
-def _extend(function: Any, typer: Callable[..., Any], emit: Any, *patterns: tuple[Any, ...]) -> None:
+def extend(function: Any, typer: Callable[..., Any], emit: Any, *patterns: tuple[Any, ...]) -> None:
     """Give `function` the CPU code `emit`, for the argument types to which `typer` gives a result type."""
 
     class Template(AbstractTemplate):
@@ -67,14 +66,23 @@ def on_cpu(typer: Callable[..., Any], emit: Callable[..., Any]) -> Callable[[Fun
 
     def decorate(function: Function) -> Function:
         PORTABLE_FUNCTIONS.append(function)
-        _extend(function, typer, emit, (types.VarArg(types.Any),))
+        extend(function, typer, emit, (types.VarArg(types.Any),))
         return function
 
     return decorate
 
 
-def shuffled(builder: Any, vector: Any, order: list[int]) -> Any:
-    return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(_INT, len(order)), order))
+def integers(values: Sequence[int]) -> Any:
+    return ir.Constant(ir.VectorType(_INT, len(values)), list(values))
+
+
+def mixed(builder: Any, first: Any, second: Any, order: Sequence[int]) -> Any:
+    """The vector `[(first + second)[k] for k in order]`."""
+    return builder.shuffle_vector(first, second, integers(order))
+
+
+def shuffled(builder: Any, vector: Any, order: Sequence[int]) -> Any:
+    return mixed(builder, vector, vector, order)
 
 
 def packed(builder: Any, values: list[Any], order: list[int]) -> Any:
@@ -83,6 +91,11 @@ def packed(builder: Any, values: list[Any], order: list[int]) -> Any:
     for position, value in enumerate(values):
         vector = builder.insert_element(vector, value, _INT(position))
     return shuffled(builder, vector, order)
+
+
+def repeated(builder: Any, index: Any, count: int = LANES) -> Any:
+    """A vector of `count` 32-bit copies of an integer."""
+    return packed(builder, [builder.trunc(index, _INT)], [0] * count)
 
 
 def call_llvm(builder: Any, name: str, result: Any, *args: Any) -> Any:
@@ -102,7 +115,9 @@ def _widened(context: Any, builder: Any, value: Any, kind: Any, lanes: Lanes) ->
     return packed(builder, [context.cast(builder, value, kind, lanes.dtype)], [0] * LANES)
 
 
-def _arithmetic(function: Any, instruction: Callable[..., Any]) -> None:
+def define_arithmetic(function: Any, instruction: Callable[..., Any]) -> None:
+    """Let a function of two numbers take lanes, for one of them or both."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pairs = zip(args, signature.args, strict=True)
         return instruction(builder, *(_widened(context, builder, *p, signature.return_type) for p in pairs))
@@ -110,16 +125,16 @@ def _arithmetic(function: Any, instruction: Callable[..., Any]) -> None:
     def typer(*args: Any) -> Any:
         return next((arg for arg in args if isinstance(arg, Lanes)), None)
 
-    _extend(function, typer, emit, (Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes))
+    extend(function, typer, emit, (Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes))
 
 
 _FLAGS = sorted(FAST_MATH - {"reassoc"})
-_arithmetic(operator.add, lambda builder, a, b: builder.fadd(a, b, flags=_FLAGS))
-_arithmetic(operator.sub, lambda builder, a, b: builder.fsub(a, b, flags=_FLAGS))
-_arithmetic(operator.mul, lambda builder, a, b: builder.fmul(a, b, flags=_FLAGS))
-_arithmetic(operator.iadd, lambda builder, a, b: builder.fadd(a, b, flags=_FLAGS))
-_arithmetic(min, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
-_arithmetic(max, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+define_arithmetic(operator.add, lambda builder, a, b: builder.fadd(a, b, flags=_FLAGS))
+define_arithmetic(operator.sub, lambda builder, a, b: builder.fsub(a, b, flags=_FLAGS))
+define_arithmetic(operator.mul, lambda builder, a, b: builder.fmul(a, b, flags=_FLAGS))
+define_arithmetic(operator.iadd, lambda builder, a, b: builder.fadd(a, b, flags=_FLAGS))
+define_arithmetic(min, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
+define_arithmetic(max, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 
 
 def _constructor(lanes: Lanes) -> Any:
@@ -174,8 +189,8 @@ def _emit_access(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     address = cgutils.get_item_pointer(context, builder, kind, array, index)
     if is_span:
         vector = context.get_value_type(Lanes(kind.dtype))
-        count = packed(builder, [builder.trunc(remaining, _INT)], [0] * LANES)
-        place = address, _INT(4), builder.icmp_signed("<", _COUNTING, count)
+        mask = builder.icmp_signed("<", integers(range(LANES)), repeated(builder, remaining))
+        place = address, _INT(4), mask
         if len(args) == 2:
             return call_llvm(
                 builder, f"llvm.masked.load.{llvm_suffix(vector)}.p0", vector, *place, vector(None)

@@ -7,7 +7,9 @@ from typing import Any
 
 from diffeo.kernels.compiler import portable
 from diffeo.kernels.devices import Array
-from diffeo.kernels.lane_access import floor, if_equal, read_pair, read_point, write_point
+from diffeo.kernels.lane_access import floor, read_point, write_point
+from diffeo.kernels.lane_choices import where
+from diffeo.kernels.lane_tables import TWO, read_run
 from diffeo.kernels.lanes import in_lanes, read, write
 from diffeo.kernels.launch import Kernel
 from diffeo.kernels.vectors import Vector, dot, like, subtract
@@ -22,7 +24,7 @@ def _locate(offset: Vector, frame: Any, shape: Any, axis: int) -> tuple[Any, Any
     position = dot(offset, (frame[3 * axis + 3], frame[3 * axis + 4], frame[3 * axis + 5]), len(shape))
     clamped = min(max(position, zero), like(zero, shape[axis] - 1))  # In this order NaN lands inside.
     cell = min(floor(clamped), like(zero, max(shape[axis] - 2, 0)))
-    return cell, clamped - cell, if_equal(clamped, position, like(zero, 1))
+    return cell, clamped - cell, where(clamped == position, like(zero, 1), zero)
 
 
 @portable
@@ -34,11 +36,11 @@ def _blend(a: Any, b: Any, t: Any) -> Any:
 def _read_plane(images: Array, place: Any, shift: int, step: int, t: Vector, ndim: int) -> Vector:
     """A value and its slopes along the last two axes."""
     row, channel, cell, strides, last = place
-    a, b = read_pair(images, row, channel, cell, strides, last, shift)
+    a, b, _, _ = read_run(images[row, channel], cell, strides, last, shift, TWO)
     near = _blend(a, b, t[2])
     if ndim == 1:
         return near, like(near, 0), b - a
-    c, d = read_pair(images, row, channel, cell, strides, last, shift + step)
+    c, d, _, _ = read_run(images[row, channel], cell, strides, last, shift + step, TWO)
     far = _blend(c, d, t[2])
     return _blend(near, far, t[1]), far - near, _blend(b - a, d - c, t[1])
 
