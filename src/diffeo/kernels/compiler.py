@@ -3,13 +3,16 @@
 import hashlib
 import re
 import sys
+import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.runtime import rtsys
 from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -36,8 +39,20 @@ def cpu_helper(function: Function) -> Function:
 def cpu_function(function: Function) -> Function:
     """A serial CPU routine that Python calls: compiled on first use, cached on disk, free of the GIL."""
     dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
-    dispatcher._cache = _SourceCache(function)
+    try:
+        dispatcher._cache = _SourceCache(function)
+    except RuntimeError:  # Neither the package's folder nor the user's cache can be written.
+        _warn_of_no_cache()
     return dispatcher
+
+
+@cache
+def _warn_of_no_cache() -> None:
+    warnings.warn(
+        "diffeo has nowhere to keep its compiled code, so every run will compile it again. "
+        "Set NUMBA_CACHE_DIR to a folder that you can write.",
+        stacklevel=1,
+    )
 
 
 @cache
@@ -65,3 +80,15 @@ class _SourceCache(FunctionCache):
         key = hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
         self._cache_file = IndexDataCacheFile(self.cache_path, f"{function.__qualname__}-{key}", key)
         return key
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """Numba would first import all that it can compile, which takes ten times as long as loading."""
+        rtsys.initialize(target_context)
+        with suppress(OSError):
+            return self._load_overload(sig, target_context)
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        try:
+            super().save_overload(sig, data)
+        except OSError:  # A full disk must not cost the result.
+            _warn_of_no_cache()
