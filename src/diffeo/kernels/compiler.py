@@ -20,7 +20,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Everything in fastmath but the assumption that there is no NaN and no infinity.
 FAST_MATH = {"contract", "reassoc", "nsz", "arcp", "afn"}
 _OPTIONS: dict[str, Any] = {"fastmath": FAST_MATH, "error_model": "numpy"}
-_KERNEL_IMPORT = re.compile(r"^from (diffeo\.kernels[\w.]*) import", re.MULTILINE)
+_KERNEL_IMPORT = re.compile(r"\nfrom (diffeo\.kernels[\w.]*) import")
 
 PORTABLE_FUNCTIONS: list[Callable[..., Any]] = []
 
@@ -28,12 +28,17 @@ PORTABLE_FUNCTIONS: list[Callable[..., Any]] = []
 def portable(function: Function) -> Function:
     """Per-point mathematics: inlined into CPU loops and GPU threads alike. It may not allocate."""
     PORTABLE_FUNCTIONS.append(function)
-    return register_jitable(forceinline=True, _nrt=False, **_OPTIONS)(function)
+    return _callable_from_kernels(function, forceinline=True, _nrt=False)
 
 
 def cpu_helper(function: Function) -> Function:
     """A part of a CPU loop. It may allocate scratch arrays."""
-    return register_jitable(**_OPTIONS)(function)
+    return _callable_from_kernels(function)
+
+
+def _callable_from_kernels(function: Function, **options: Any) -> Function:
+    source_digest(function.__module__)
+    return register_jitable(**options, **_OPTIONS)(function)
 
 
 def cpu_function(function: Function) -> Function:
@@ -57,15 +62,13 @@ def _warn_of_no_cache() -> None:
 
 @cache
 def source_digest(module: str) -> str:
-    """A hash of a module's source, and of all that it imports with `from diffeo.kernels.x import`."""
-    sources: dict[str, str] = {}
-    pending = [module]
-    while pending:
-        name = pending.pop()
-        if name not in sources and name in sys.modules:
-            sources[name] = Path(str(sys.modules[name].__file__)).read_text(encoding="utf-8")
-            pending += _KERNEL_IMPORT.findall(sources[name])
-    return hashlib.sha256(repr(sorted(sources.items())).encode()).hexdigest()
+    """A hash of a module's source, and of all that it imports with `from diffeo.kernels.x import`.
+
+    It is first asked for during the import. Later, an upgrade may have replaced the files under running code.
+    """
+    source = Path(str(sys.modules[module].__file__)).read_text(encoding="utf-8")
+    imported = [source_digest(name) for name in _KERNEL_IMPORT.findall(source) if name in sys.modules]
+    return hashlib.sha256("".join([source, *imported]).encode()).hexdigest()
 
 
 class _SourceCache(FunctionCache):
@@ -74,11 +77,14 @@ class _SourceCache(FunctionCache):
     This one keeps an index for each signature and each state of the sources.
     """
 
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._sources = source_digest(function.__module__)
+
     def _index_key(self, sig: Any, codegen: Any) -> str:
-        function = self._py_func
-        facts = (source_digest(function.__module__), str(sig), codegen.magic_tuple(), sys.version)
+        facts = (self._sources, str(sig), codegen.magic_tuple(), sys.version)
         key = hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
-        self._cache_file = IndexDataCacheFile(self.cache_path, f"{function.__qualname__}-{key}", key)
+        self._cache_file = IndexDataCacheFile(self.cache_path, f"{self._py_func.__qualname__}-{key}", key)
         return key
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:

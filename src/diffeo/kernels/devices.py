@@ -18,7 +18,7 @@ def on_gpu(array: object) -> bool:
 def namespace(*arrays: object) -> Any:
     """CuPy if any of `arrays` is on a GPU, else NumPy."""
     for array in arrays:
-        if on_gpu(array):
+        if type(array) is not np.ndarray and on_gpu(array):
             return sys.modules["cupy"]
     return np
 
@@ -41,5 +41,7 @@ def to_host(array: Array) -> np.ndarray:
 
 def kernel_ready(array: Array, dtype: Any, xp: Any = np) -> Array:
     """`array` as kernels take it: contiguous, of `dtype`, and writable (read-only would compile again)."""
-    ready = xp.ascontiguousarray(xp.asarray(array), dtype=dtype)
-    return ready if xp is not np or ready.flags.writeable else ready.copy()
+    if xp is not np:
+        return xp.ascontiguousarray(xp.asarray(array), dtype=dtype)
+    ready = np.ascontiguousarray(array, dtype)
+    return ready if ready.flags.writeable else ready.copy()
