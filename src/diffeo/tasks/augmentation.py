@@ -17,8 +17,7 @@ from diffeo.kernels.threads import parallel_map, serial_blas
 from diffeo.losses import SSD
 from diffeo.spaces.space import Space
 from diffeo.tasks.choices import choose_family
-from diffeo.tasks.matching import matching
-from diffeo.tasks.matching.descent import Term, descend
+from diffeo.tasks.matching import Term, descend, matching
 from diffeo.tasks.pca import Modes, pca
 
 _DETAILS = 4  # Across an image, in the default space.

@@ -14,6 +14,7 @@ from diffeo.data.pyramid import foreground, index_box
 from diffeo.data.shape import Shape
 from diffeo.errors import InputError
 from diffeo.losses import Loss
+from diffeo.losses.images import typical_values
 from diffeo.spaces.affine import MOTIONS
 from diffeo.spaces.space import Space
 from diffeo.tasks.procrustes import procrustes_matrix
@@ -22,6 +23,9 @@ ALIGNMENTS = ("none", *MOTIONS)
 SMALL_SIDE = 40  # Images with no more samples a side than this hold one simple figure, like a digit.
 _FEWEST_IN_CLOUD = 100
 _EXAMPLES = 8
+# What float32 can hold: a shape's distance from the origin in its own lengths, the level of an image's values
+# in their own range, and that range, whose squares must not overflow.
+_FARTHEST_SHAPE, _HIGHEST_LEVEL, _CONTRASTS = 100, 1000, (1e-13, 1e13)
 
 
 class Economy(NamedTuple):
@@ -103,6 +107,23 @@ def choose_scale(scale: Any, family: type[Space], data: Sequence[Data]) -> float
     else:
         scales = [np.diff(shape.bounds).max() / defaults.shape_details[shape.ndim - 1] for shape in examples]
     return float(np.median(scales) or np.ptp([item.bounds for item in data], axis=(0, 2)).max() or 1.0)
+
+
+def choose_precision(data: Sequence[Data]) -> np.dtype:
+    """float32, unless positions or values lie too far from zero for it, as timestamps and pressures do."""
+    return np.dtype(np.float32 if all(map(_fits_float32, data)) else np.float64)
+
+
+def _fits_float32(item: Data) -> bool:
+    if isinstance(item, Shape):
+        return bool(np.abs(item.bounds).max() < _FARTHEST_SHAPE * np.diff(item.bounds).max())
+    if item.grid.precision != np.float32:
+        return False
+    if item.array.dtype.itemsize < 4:
+        return True
+    least, most = _CONTRASTS
+    spans = [(np.ptp(values), abs(values[0])) for values in typical_values(item)]
+    return all(max(least, level / _HIGHEST_LEVEL) < span < most for span, level in spans if span)
 
 
 def choose_economy(family: type[Space]) -> Economy:

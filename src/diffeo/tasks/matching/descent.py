@@ -1,9 +1,8 @@
-"""Minimising data terms plus the prior's energy."""
+"""Minimising the objective by L-BFGS, with each row of parameters a problem of its own."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,17 +10,10 @@ from diffeo.errors import LimitError
 from diffeo.kernels.devices import Array, kernel_ready, namespace, to_host
 from diffeo.solvers.lbfgs import Minimum, minimize
 from diffeo.spaces.space import Space
-from diffeo.tasks.matching.mismatch import Matching
+from diffeo.tasks.matching.objective import Term, evaluate
 
-_MEMORY = 5
+# Gains are judged against this share of the first value too, or a perfect match would never seem to converge.
 _BASELINE = 0.3
-
-
-class Term(NamedTuple):
-    """A mismatch, and the factor that makes it a negative log-likelihood."""
-
-    match: Matching
-    factor: float
 
 
 def descend(
@@ -32,14 +24,16 @@ def descend(
     iterations: int,
     tolerance: float,
     first_step: float,
+    memory: int = 5,
     move_points: bool = False,
     steps: np.ndarray | None = None,
     callback: Callable[[int, np.ndarray], None] | None = None,
 ) -> tuple[Space, Array, Minimum]:
-    """Minimise the terms plus the prior's energy, for each row of `params`.
+    """Minimise the terms plus the prior's energy in `space.draft()`, from each row of `params`.
 
+    A trial that needs more steps than the limit is rejected for its row alone.
     With `move_points` there is one row, and the space's geometry is optimised with it.
-    `steps` freezes the flows' step counts.
+    `steps` freezes the flows' step counts. The other options are those of `minimize`.
     """
     xp, rows, dim = namespace(params), len(params), space.dim
     smooth = space.preconditioner()
@@ -47,6 +41,7 @@ def descend(
     geometry: Any = space.geometry
     if move_points:
         start = xp.concatenate([start, xp.zeros((1, geometry.size), params.dtype)], axis=1)
+    baseline: Any = None
 
     def unpacked(x: Array) -> tuple[Space, Array]:
         if not move_points:
@@ -54,19 +49,27 @@ def descend(
         shifts = to_host(x[0, dim:]).reshape(geometry.shape)
         return space.with_geometry(geometry + shifts), x[:, :dim].reshape(params.shape)
 
-    baselines: list[np.ndarray] = []
-
-    def objective(x: Array) -> tuple[Array, Array]:
+    def objective(x: Array) -> tuple[np.ndarray, Array]:
+        nonlocal baseline
+        moved, trial = unpacked(x)
         try:
-            values, gradient = _value_and_gradient(*unpacked(x), terms, move_points, steps)
+            found = evaluate(moved.draft(), trial, terms, steps=steps, geometry=move_points)
         except LimitError:
-            if not baselines:
+            if baseline is None:
                 raise
-            return np.full(rows, math.inf), xp.zeros_like(x)
-        if not baselines:
-            # Gains are judged against the first value too, or a perfect match would never seem to converge.
-            baselines.append(_BASELINE * to_host(values))
-        return to_host(values) + baselines[0], gradient
+            return without_far_rows(x, _past_step_limit(moved.draft(), trial))
+        values, gradient = to_host(found.values), found.d_params.reshape(rows, dim)
+        if move_points:
+            gradient = xp.concatenate([gradient, found.d_geometry.reshape(1, -1).astype(x.dtype)], axis=1)
+        if baseline is None:
+            baseline = _BASELINE * values
+        return values + baseline, gradient
+
+    def without_far_rows(x: Array, far: np.ndarray) -> tuple[np.ndarray, Array]:
+        if far.all() or not far.any():
+            return np.full(rows, np.inf), xp.zeros_like(x)
+        values, gradient = objective(xp.where(xp.asarray(far)[:, None], start, x))
+        return np.where(far, np.inf, values), gradient
 
     def precondition(gradient: Array) -> Array:
         own = kernel_ready(gradient[:, :dim], params.dtype, xp).reshape(params.shape)
@@ -80,28 +83,19 @@ def descend(
         tolerance=tolerance,
         precondition=precondition,
         first_step=first_step,
-        memory=_MEMORY,
-        callback=(lambda done, state: callback(done, state.values - baselines[0])) if callback else None,
+        memory=memory,
+        callback=(lambda done, state: callback(done, state.values - baseline)) if callback else None,
     )
-    values, history = found.values - baselines[0], found.history - baselines[0]
-    return *unpacked(found.x), replace(found, values=values, history=history)
+    return *unpacked(found.x), replace(
+        found, values=found.values - baseline, history=found.history - baseline
+    )
 
 
-def _value_and_gradient(
-    space: Space, params: Array, terms: Sequence[Term], geometry: bool, steps: np.ndarray | None
-) -> tuple[Array, Array]:
-    xp, rows, draft = namespace(params), len(params), space.draft()
-    pull = space.precision(params)
-    values = (params * pull).reshape(rows, -1).sum(axis=1, dtype=np.float64)
-    d_params = 2 * pull
-    d_geometry = space.energy_geometry_gradient(params) if geometry else None
-    for match, factor in terms:
-        found = match(draft, params, geometry=geometry, steps=steps)
-        values += factor * found.values
-        d_params += factor * found.d_params
-        if geometry:
-            d_geometry = d_geometry + factor * found.d_geometry
-    gradient = d_params.reshape(rows, -1)
-    if d_geometry is not None:
-        gradient = xp.concatenate([gradient, d_geometry.reshape(rows, -1).astype(gradient.dtype)], axis=1)
-    return values, gradient
+def _past_step_limit(space: Space, params: Array) -> np.ndarray:
+    far = np.zeros(len(params), bool)
+    for row in range(len(params)):
+        try:
+            space.steps(params[row : row + 1])
+        except LimitError:
+            far[row] = True
+    return far

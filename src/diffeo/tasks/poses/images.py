@@ -13,10 +13,9 @@ from diffeo.kernels.devices import Array, kernel_ready, namespace, to_host
 from diffeo.losses import Loss
 from diffeo.spaces.affine import Affine
 from diffeo.spaces.space import Flow
-from diffeo.tasks.choices import SMALL_SIDE, sample_spacing
-from diffeo.tasks.matching import matching
+from diffeo.tasks.choices import SMALL_SIDE, choose_precision, sample_spacing
+from diffeo.tasks.matching import Term, descend, matching
 from diffeo.tasks.matching.coverage import overlap, sample_weights, shrunk
-from diffeo.tasks.matching.descent import Term, descend
 from diffeo.tasks.matching.pairs import Pair
 from diffeo.tasks.poses.starts import Moments, homogeneous, turns
 
@@ -42,7 +41,7 @@ class _FromStarts(Affine):
 
 def image_pose(pair: Pair, motion: str, loss: Loss) -> np.ndarray:
     """The matrix that carries the moving image onto the fixed one."""
-    xp, dtype = namespace(pair.moving.array), pair.moving.grid.precision
+    xp, dtype = namespace(pair.moving.array), choose_precision([pair.moving, pair.fixed])
     sides = _SIDES[pair.moving.ndim - 1]
     larger = shrunk(pair, _spacing_for(pair.moving, sides[1]), _spacing_for(pair.fixed, sides[1]))
     small = shrunk(larger, _spacing_for(pair.moving, sides[0]), _spacing_for(pair.fixed, sides[0]))

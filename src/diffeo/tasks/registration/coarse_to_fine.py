@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from diffeo.data.image import Image
 from diffeo.errors import InputError
 from diffeo.kernels.devices import Array
 from diffeo.losses import Loss
 from diffeo.progress import Listener, Progress
 from diffeo.spaces.space import Space
+from diffeo.tasks.choices import choose_precision
+from diffeo.tasks.matching import descend
 from diffeo.tasks.matching.coverage import check_reach
-from diffeo.tasks.matching.descent import descend
 from diffeo.tasks.matching.pairs import Pair, items_of
 from diffeo.tasks.registration.region import trimmed
 from diffeo.tasks.registration.schedule import Ladder
@@ -52,7 +52,7 @@ class CoarseToFine:
         ladder = Ladder(posed, self.family, self.scale)
         space, levels = ladder.first_space, ladder.levels
         self._check(space, posed)
-        params = self.xp.zeros((1, *space.shape), np.result_type(*(_precision(pair) for pair in posed)))
+        params = self.xp.zeros((1, *space.shape), choose_precision(items_of(posed)))
         history, balance = [], ladder.is_chosen and self.variance is None
         for number, level in enumerate(levels, start=1):
             if level.refine:
@@ -93,11 +93,3 @@ def _few_steps(space: Space, params: Array) -> np.ndarray:
     """The worst point decides a flow's steps, but hardly matters to the fit."""
     draft = space.draft()
     return np.maximum(draft.steps(0 * params), draft.steps(params) // 2)
-
-
-def _precision(pair: Pair) -> np.dtype:
-    """float32, unless the data lie too far from the origin for it."""
-    if isinstance(pair.moving, Image):
-        return np.result_type(pair.moving.grid.precision, pair.fixed.grid.precision)
-    bounds = pair.moving.bounds
-    return np.dtype(np.float32 if np.abs(bounds).max() < 100 * np.diff(bounds).max() else np.float64)

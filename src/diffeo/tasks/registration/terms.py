@@ -11,9 +11,8 @@ from diffeo.kernels.devices import Array, namespace
 from diffeo.losses import Loss, WeightedSum
 from diffeo.spaces.space import Space
 from diffeo.tasks.choices import sample_spacing
-from diffeo.tasks.matching import matching
+from diffeo.tasks.matching import Term, matching
 from diffeo.tasks.matching.coverage import sample_weights, shrunk
-from diffeo.tasks.matching.descent import Term
 from diffeo.tasks.matching.pairs import Pair
 from diffeo.tasks.registration.schedule import Level
 
