@@ -1,0 +1,1 @@
+"""Every public feature, timed through each interface that offers it."""
