@@ -26,6 +26,7 @@ def descend(
     first_step: float,
     memory: int = 5,
     move_points: bool = False,
+    template: Array | None = None,
     steps: np.ndarray | None = None,
     callback: Callable[[int, np.ndarray], None] | None = None,
 ) -> tuple[Space, Array, Minimum]:
@@ -33,7 +34,7 @@ def descend(
 
     A trial that needs more steps than the limit is rejected for its row alone.
     With `move_points` there is one row, and the space's geometry is optimised with it.
-    `steps` freezes the flows' step counts. The other options are those of `minimize`.
+    `template` and `steps` are as for a `Matching`. The other options are those of `minimize`.
     """
     xp, rows, dim = namespace(params), len(params), space.dim
     smooth = space.preconditioner()
@@ -53,7 +54,9 @@ def descend(
         nonlocal baseline
         moved, trial = unpacked(x)
         try:
-            found = evaluate(moved.draft(), trial, terms, steps=steps, geometry=move_points)
+            found = evaluate(
+                moved.draft(), trial, terms, template=template, steps=steps, geometry=move_points
+            )
         except LimitError:
             if baseline is None:
                 raise
