@@ -112,7 +112,7 @@ def jacobian(
         reference: The image on whose grid the map lies. Default: the one the warp starts from.
     """
     check_file(output, overwrite)
-    if formats.writer_of(output, diffeo.Image).module == "pictures":
+    if formats.writer_of(output, diffeo.Image) is formats.PICTURES:
         raise InputError(f"{output} cannot hold fractions. Use .nii.gz, .tif or .npy.")
     found = which.warp(warp)
     determinants = found.jacobian_map(inputs.grid(reference, found.source, "--reference"))

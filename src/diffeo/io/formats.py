@@ -30,20 +30,22 @@ class Format(NamedTuple):
 
 
 ARRAYS = Format("arrays", "a NumPy file", ".npy .npz", (Image, Shape), "many")
-DICOM = Format("dicom", "DICOM", ".dcm .dicom .ima")
+DICOM = Format("images.dicom", "DICOM", ".dcm .dicom .ima")
+ITK = Format("images.itk", "NRRD or MetaImage", ".nrrd .nhdr .mha .mhd", (Image,))
+PICTURES = Format("images.pictures", "a picture", ".png .jpg .jpeg .bmp .gif .webp .pgm .ppm .pbm", (Image,))
 TABLE = Format("tables", "a table", ".csv .tsv .txt", (Image, Shape), "many")
 WORKBOOK = Format("tables", "a workbook", ".xlsx .xlsm .xlsb .xls .ods", (), "many")
 FORMATS = (
-    Format("pictures", "a picture", ".png .jpg .jpeg .bmp .gif .webp .pgm .ppm .pbm", (Image,)),
-    Format("tiff", "TIFF", ".tif .tiff", (Image,)),
-    Format("nifti", "NIfTI", ".nii .nii.gz .hdr .img .hdr.gz .img.gz", (Image,)),
-    Format("itk", "NRRD or MetaImage", ".nrrd .nhdr .mha .mhd", (Image,)),
+    PICTURES,
+    Format("images.tiff", "TIFF", ".tif .tiff", (Image,)),
+    Format("images.nifti", "NIfTI", ".nii .nii.gz .hdr .img .hdr.gz .img.gz", (Image,)),
+    ITK,
     ARRAYS,
-    Format("meshes", "a mesh", ".vtk .vtp .vtu .stl .ply", (Shape,)),
-    Format("text_meshes", "a mesh", ".obj .off", (Shape,)),
-    Format("slicer", "Slicer markups", ".mrk.json .json .fcsv", (Shape,)),
-    Format("tps", "TPS", ".tps", (Shape,), "many"),
-    Format("pts", "PTS", ".pts", (Shape,)),
+    Format("shapes.meshes", "a mesh", ".vtk .vtp .vtu .stl .ply", (Shape,)),
+    Format("shapes.text_meshes", "a mesh", ".obj .off", (Shape,)),
+    Format("shapes.slicer", "Slicer markups", ".mrk.json .json .fcsv", (Shape,)),
+    Format("shapes.tps", "TPS", ".tps", (Shape,), "many"),
+    Format("shapes.pts", "PTS", ".pts", (Shape,)),
     Format("container", "a .diffeo file", ".diffeo", (Image, Shape), "many"),
     DICOM,
     TABLE,

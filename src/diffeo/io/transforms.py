@@ -13,8 +13,9 @@ from diffeo.data.grid import Grid
 from diffeo.data.image import Image
 from diffeo.errors import InputError
 from diffeo.extras import require
-from diffeo.io import atomic, itk
-from diffeo.io.formats import BY_SUFFIX, read_data, suffix_of
+from diffeo.io import atomic
+from diffeo.io.formats import BY_SUFFIX, ITK, read_data, suffix_of
+from diffeo.io.images import itk
 from diffeo.io.reading import read_errors
 
 TRANSFORM_SUFFIXES = (".mat", ".tfm", ".h5")
@@ -25,9 +26,9 @@ def is_marked_as_field(path: Path, data: Any) -> bool:
     """Whether an image that was read from `path` has a header that calls it a field of vectors."""
     if suffix_of(path) not in FIELD_SUFFIXES or data.n_channels != data.ndim:
         return False
-    if BY_SUFFIX[suffix_of(path)].module == "itk":
+    if BY_SUFFIX[suffix_of(path)] is ITK:
         return itk.is_displacement(path)
-    from diffeo.io import nifti
+    from diffeo.io.images import nifti
 
     return nifti.intent(path) in (nifti.VECTOR, nifti.DISPLACEMENT)
 
@@ -59,10 +60,10 @@ def field_grid(path: Path, grid: Grid) -> Grid:
 
 def write_field(path: Path, field: Image) -> None:
     """Write displacements with the marks without which ANTs and Slicer take them for an image."""
-    from diffeo.io import nifti
+    from diffeo.io.images import nifti
 
     with atomic.writing(path) as draft:
-        (itk if BY_SUFFIX[suffix_of(path)].module == "itk" else nifti).write(draft, [field], vectors=True)
+        (itk if BY_SUFFIX[suffix_of(path)] is ITK else nifti).write(draft, [field], vectors=True)
 
 
 def _parts(transform: Any) -> list[Image | np.ndarray]:

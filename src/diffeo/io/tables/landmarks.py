@@ -10,7 +10,7 @@ from diffeo.data.shape import Shape
 from diffeo.errors import InputError
 from diffeo.io.medical import RAS_TO_LPS
 from diffeo.io.spreadsheet import distinct
-from diffeo.io.table import SUBJECT_WORDS, Table, groups
+from diffeo.io.tables.block import SUBJECT_WORDS, Table, groups
 
 # Headings of coordinates, in the order in which they are tried, and the frame that each implies.
 _AXES = {

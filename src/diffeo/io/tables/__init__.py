@@ -11,12 +11,12 @@ import numpy as np
 from diffeo.data.coerce import Data
 from diffeo.data.shape import Shape
 from diffeo.errors import InputError
-from diffeo.io import landmark_tables, series_tables
 from diffeo.io.formats import name_of
 from diffeo.io.reading import Options, listed, read_errors
-from diffeo.io.series_layout import TIME_WORD, roughness, times
 from diffeo.io.spreadsheet import write_rows
-from diffeo.io.table import Table, bare_word, read_table
+from diffeo.io.tables import landmarks, series
+from diffeo.io.tables.block import Table, bare_word, read_table
+from diffeo.io.tables.layout import TIME_WORD, roughness, times
 
 _log = logging.getLogger(__name__)
 
@@ -26,12 +26,12 @@ def read(path: Path, options: Options) -> list[Data]:
     if not table.is_number.any():
         raise InputError("The table holds no numbers.")
     if options.layout == "landmarks" or (options.layout == "auto" and _holds_landmarks(table, options)):
-        return [*landmark_tables.shapes(table)]
-    return [*series_tables.signals(table, options)]
+        return [*landmarks.shapes(table)]
+    return [*series.signals(table, options)]
 
 
 def write(path: Path, items: Sequence[Any]) -> None:
-    write_rows(path, *(landmark_tables if isinstance(items[0], Shape) else series_tables).tabulated(items))
+    write_rows(path, *(landmarks if isinstance(items[0], Shape) else series).tabulated(items))
 
 
 def read_columns(path: str | os.PathLike[str], names: Sequence[str | None], **options: Any) -> np.ndarray:
@@ -106,7 +106,7 @@ def _column(table: Table, name: str) -> int:
 def _holds_landmarks(table: Table, options: Options) -> bool:
     if options.time or (any(map(TIME_WORD.fullmatch, table.words)) and "x1" not in table.words):
         return False
-    if landmark_tables.names_coordinates(table):
+    if landmarks.names_coordinates(table):
         return True
     body = table[int(table.has_header) :]
     numeric = body.numbers[:, body.is_number.any(axis=0)]

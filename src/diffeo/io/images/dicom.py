@@ -11,7 +11,7 @@ from diffeo.data.coerce import Data
 from diffeo.errors import InputError
 from diffeo.extras import require
 from diffeo.io.formats import is_dicom
-from diffeo.io.itk import checked_header, from_itk
+from diffeo.io.images.itk import checked_header, from_itk
 from diffeo.io.reading import Options, check_size, listed
 
 # The share of the distance between slices by which one may be out of place.

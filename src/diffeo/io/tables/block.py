@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from diffeo.errors import InputError
-from diffeo.io.cells import MISSING, read_cells, to_numbers
 from diffeo.io.reading import Options
+from diffeo.io.tables.cells import MISSING, read_cells, to_numbers
 
 SUBJECT_WORDS = frozenset(
     prefix + suffix

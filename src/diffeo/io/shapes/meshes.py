@@ -13,8 +13,8 @@ from diffeo.data.shape import Shape
 from diffeo.errors import InputError
 from diffeo.extras import require
 from diffeo.io.medical import RAS_TO_LPS
-from diffeo.io.mesh_headers import check_header, head
 from diffeo.io.reading import Options
+from diffeo.io.shapes.mesh_headers import check_header, head
 
 
 def read(path: Path, options: Options) -> list[Data]:

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import numpy as np
 
 from diffeo.errors import InputError
-from diffeo.io.table import SUBJECT_WORDS, Table, bare_word
+from diffeo.io.tables.block import SUBJECT_WORDS, Table, bare_word
 
 _TIME = (
     r"t|time(?:stamp|point|step)?|date(?:time)?|age|ms|frame|(?:sec|second|minute|hour|day|week|month|year)s?"

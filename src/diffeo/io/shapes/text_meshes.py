@@ -10,8 +10,8 @@ from diffeo.data.coerce import Data
 from diffeo.data.shape import Shape
 from diffeo.errors import InputError
 from diffeo.io.lines import Line, coordinates, read_lines, spaced, write_lines
-from diffeo.io.meshes import in_three_dimensions, mesh_shape
 from diffeo.io.reading import Options
+from diffeo.io.shapes.meshes import in_three_dimensions, mesh_shape
 
 
 def read(path: Path, options: Options) -> list[Data]:

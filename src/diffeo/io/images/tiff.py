@@ -14,7 +14,7 @@ from diffeo.data.grid import Grid
 from diffeo.data.image import Image
 from diffeo.errors import InputError
 from diffeo.io.atomic import buffered
-from diffeo.io.pictures import rows_first, upright_values, without_opaque_alpha
+from diffeo.io.images.pictures import rows_first, upright_values, without_opaque_alpha
 from diffeo.io.reading import Options, check_size, check_stored, listed
 
 

@@ -11,9 +11,9 @@ from diffeo.data.grid import Grid
 from diffeo.data.image import Image
 from diffeo.errors import InputError
 from diffeo.io.reading import Options, listed
-from diffeo.io.series_layout import TIME_WORD, in_columns, is_even, is_increasing, times
 from diffeo.io.spreadsheet import distinct
-from diffeo.io.table import SUBJECT_WORDS, Table, bare_word, groups
+from diffeo.io.tables.block import SUBJECT_WORDS, Table, bare_word, groups
+from diffeo.io.tables.layout import TIME_WORD, in_columns, is_even, is_increasing, times
 
 _log = logging.getLogger(__name__)
 _DESCRIBING_WORDS = SUBJECT_WORDS | {"class", "label", "group", "sex", "gender", "target", "condition"}
