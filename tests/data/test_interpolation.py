@@ -3,10 +3,10 @@ import pytest
 from scipy.interpolate import RegularGridInterpolator
 from scipy.ndimage import map_coordinates
 
-from diffeo import Grid
+from diffeo import DiffeoError, Grid
 from diffeo.data.interpolation import Sampler, resample
 
-SHAPES = [(9,), (6, 7), (5, 6, 4)]
+SHAPES = [(9,), (70,), (6, 7), (2, 1), (5, 6, 4), (1, 33, 2)]
 
 
 def oblique_grid(shape, rng):
@@ -31,6 +31,8 @@ def test_values_match_scipy(shape, interpolation, order, rng):
     [
         ((9,), "linear", True),
         ((6, 7), "cubic", False),
+        ((2, 1), "cubic", False),
+        ((1, 5), "linear", False),
         ((6, 7), "linear", True),
         ((5, 6, 4), "linear", False),
     ],
@@ -41,11 +43,13 @@ def test_adjoints_match_finite_differences(shape, interpolation, uneven, rng):
     sampler, values = Sampler(grid, interpolation), rng.normal(size=(1, 2, *shape))
     points = grid.to_world(rng.uniform(-1, shape, (3, 40, len(shape))))
     cotangent, nudge = rng.normal(size=(3, 2, 40)), 1e-7 * rng.normal(size=points.shape)
-    change = sampler.sample(values, points + nudge) - sampler.sample(values, points - nudge)
-    gradient = sampler.points_gradient(values, points, cotangent)
+    coefficients = sampler.coefficients(values)
+    change = sampler.sample(coefficients, points + nudge) - sampler.sample(coefficients, points - nudge)
+    gradient = sampler.points_gradient(coefficients, points, cotangent)
     assert (gradient * nudge).sum() == pytest.approx((change * cotangent).sum() / 2, rel=1e-6)
-    sampled = (sampler.sample(values, points) * cotangent).sum()
-    assert (sampler.splat(points, cotangent) * values).sum() == pytest.approx(sampled, rel=1e-12)
+    sampled = (sampler.sample(coefficients, points) * cotangent).sum()
+    d_values = sampler.coefficients_adjoint(sampler.splat(points, cotangent))
+    assert (d_values * values).sum() == pytest.approx(sampled, rel=1e-12)
 
 
 def test_uneven_axes_match_scipy(rng):
@@ -57,7 +61,7 @@ def test_uneven_axes_match_scipy(rng):
 
 
 def test_labels_take_the_greatest_total_weight(rng):
-    labels = rng.choice(np.array([0, 7, 2**40]), (6, 7))
+    labels = rng.choice(np.array([-3, 2**60, 2**60 + 1]), (6, 7))
     points = rng.uniform(0, 5, (300, 2))
     names = np.unique(labels)
     weights = [map_coordinates((labels == name).astype(float), points.T, order=1) for name in names]
@@ -81,3 +85,9 @@ def test_medical_images_are_zero_outside_and_others_repeat_their_edge():
 def test_double_precision_values_stay_exact_at_single_precision_points():
     found = resample(1e9 + np.array([[[0.0, 1.0]]]), Grid((2,)), np.array([[[0.25]]], np.float32))
     assert found[0, 0, 0] == 1e9 + 0.25
+
+
+@pytest.mark.parametrize("outside", [-1, 0.5, np.nan, None, [0, 0]])
+def test_labels_refuse_an_outside_value_that_they_cannot_hold(outside):
+    with pytest.raises(DiffeoError, match="outside"):
+        resample(np.ones((1, 1, 2), np.uint8), Grid((2,)), np.zeros((1, 1, 1)), "labels", outside)

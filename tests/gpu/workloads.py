@@ -10,6 +10,7 @@ from scipy.ndimage import gaussian_filter
 
 import diffeo
 from diffeo import losses
+from diffeo.spaces.affine import Pose
 from diffeo.tasks.layers import ImageWarp
 from diffeo.tasks.matching import matching
 
@@ -70,6 +71,16 @@ def resampling(xp, dtype):
     return [*found, *backward(warped, True, True)]
 
 
+def given_warps(xp, dtype):
+    """A field and its inverse after a pose, and the determinants of a flow."""
+    space, grid = diffeo.CPAB((3, 4)), diffeo.Grid.spanning([(0, 1)] * 2, (12, 9))
+    params, points = xp.asarray(space.sample(1)[0], dtype), grid.points(dtype, xp)
+    moves = 0.5 * space.velocity(params, points).reshape(*grid.shape, 2)
+    warp = diffeo.FieldWarp(diffeo.Image(moves, grid, -1)) @ Pose([[0.9, 0, 0.03], [0, 0.8, 0.07], [0, 0, 1]])
+    volumes = (warp @ space.exp(params)).jacobian_map(grid).array
+    return [warp(points), warp.inverse(points), volumes]
+
+
 def mismatch(name, make_data, xp, dtype, **options):
     """A loss, and its gradients for parameters, control points and the template."""
     moving, fixed = make_data(0), make_data(1)
@@ -95,6 +106,8 @@ STEPS = {
     "lddmm-2d-many": partial(flows, lambda: lattice_space((50, 50)), 20_000),
     "lddmm-3d-many": partial(flows, lambda: lattice_space((7, 7, 7)), 300),
     "lddmm-crowded-many": crowded_shooting,
+    "affine": partial(flows, lambda: diffeo.Affine(3), 50),
+    "given-warps": given_warps,
     "resampling": resampling,
     **{name: partial(mismatch, name, picture) for name in ("ssd", "robust", "correlation", "ncc", "mi")},
     "varifold-lattice": partial(mismatch, "varifold", partial(ring, n=6000)),

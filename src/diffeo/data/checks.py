@@ -10,6 +10,8 @@ import numpy as np
 from diffeo.errors import InputError
 from diffeo.kernels.devices import Array, on_gpu
 
+_SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
+
 
 def numeric_array(value: Any, name: str) -> Array:
     """`value` as an array of real numbers, on the device where it is."""
@@ -24,19 +26,24 @@ def numeric_array(value: Any, name: str) -> Array:
 
 def finite_array(value: Any, name: str) -> Array:
     array = numeric_array(value, name)
-    if not np.isfinite(array).all():
-        raise InputError(f"{name} holds {int((~np.isfinite(array)).sum())} NaN or infinite values.")
+    if others := array.size - int(np.count_nonzero(np.isfinite(array))):  # Much quicker than `all`.
+        raise InputError(f"{name} holds {others} NaN or infinite values.")
     return array
 
 
 def float_type(*arrays: Array) -> np.dtype:
     """float32 if every floating array among `arrays` fits in it, else float64."""
-    sizes = [array.dtype.itemsize for array in arrays if array.dtype.kind == "f"]
-    return np.dtype(np.float32 if sizes and max(sizes) <= 4 else np.float64)
+    found = _DOUBLE
+    for array in arrays:
+        if array.dtype.kind == "f":
+            if array.dtype.itemsize > _SINGLE.itemsize:
+                return _DOUBLE
+            found = _SINGLE
+    return found
 
 
 def number(value: Any, name: str) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+    if isinstance(value, bool) or not isinstance(value, (float, Real)) or not math.isfinite(value):
         raise InputError(f"{name} must be a finite number, but is {value!r}.")
     return float(value)
 

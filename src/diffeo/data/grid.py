@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, reduce
 from itertools import product
 from typing import Any
 
@@ -106,15 +106,16 @@ class Grid(Storable, kind="grid"):
         """float32, unless it cannot place samples to a hundredth of their spacing, as with timestamps."""
         return np.dtype(np.float32 if np.abs(self.bounds).max() < 5e4 * self.spacing.min() else np.float64)
 
-    def points(self, dtype: Any = np.float64, xp: Any = np) -> Array:
-        """`(size, ndim)`: every sample's position, in array order."""
-        points = xp.empty((*self.shape, self.ndim), dtype)
-        for component, row in enumerate(self.affine[:-1]):
-            position = float(row[-1])
-            for axis in np.flatnonzero(row[:-1]).tolist():
-                along = xp.asarray(row[axis] * self.coordinates(axis))
-                position = position + along.reshape(-1, *[1] * (self.ndim - 1 - axis))
-            points[..., component] = position
+    def points(self, dtype: Any = np.float64, xp: Any = np, slab: slice = slice(None)) -> Array:
+        """`(size, ndim)`: every sample's position, in array order. `slab` takes a part of the first axis."""
+        # Each line along the last axis is the same, but for its start.
+        steps = self.affine[:-1, :-1].T
+        offsets = [self.coordinates(k)[slab if k == 0 else ..., None] * steps[k] for k in range(self.ndim)]
+        starts = reduce(lambda a, b: a[..., None, :] + b, offsets[:-1], self.affine[:-1, -1])
+        starts, line = xp.asarray(starts).reshape(-1, self.ndim), xp.asarray(offsets[-1])
+        points = xp.empty((len(starts), *line.shape), dtype)
+        for axis in range(self.ndim):
+            xp.add(starts[:, axis, None], line[:, axis], out=points[..., axis], casting="same_kind")
         return points.reshape(-1, self.ndim)
 
     def to_world(self, indices: ArrayLike) -> np.ndarray:

@@ -61,13 +61,16 @@ class Image(Storable, kind="image"):
     def n_channels(self) -> int:
         return 1 if self.channel_axis is None else self.array.shape[self.channel_axis]
 
+    @property
+    def channels_first(self) -> Array:
+        """A `(n_channels, *grid.shape)` view of the values."""
+        if self.channel_axis is None:
+            return self.array[None]
+        return namespace(self.array).moveaxis(self.array, self.channel_axis, 0)
+
     def channels(self, dtype: Any = None) -> Array:
-        """The values as a contiguous `(n_channels, *grid.shape)` array, which may share their memory."""
-        xp = namespace(self.array)
-        first = (
-            self.array[None] if self.channel_axis is None else xp.moveaxis(self.array, self.channel_axis, 0)
-        )
-        return kernel_ready(first, dtype, xp)
+        """`channels_first` as a contiguous array, which may share the values' memory."""
+        return kernel_ready(self.channels_first, dtype, namespace(self.array))
 
     def with_channels(self, channels: Array, grid: Grid | None = None) -> "Image":
         """An image laid out like this one, from `(n_channels, *grid.shape)` values."""

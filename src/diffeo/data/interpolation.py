@@ -1,135 +1,145 @@
 """Reading images at any world position."""
 
+import math
 from collections.abc import Callable
-from functools import cached_property, lru_cache
-from importlib import import_module
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from diffeo.data import checks
 from diffeo.data.grid import Grid
+from diffeo.errors import InputError
 from diffeo.kernels import interpolation as kernels
-from diffeo.kernels.devices import Array, kernel_ready, namespace, on_gpu
-from diffeo.kernels.linear import chain_slopes, sample_linear
-from diffeo.kernels.uneven import uneven_indices
+from diffeo.kernels.devices import Array, kernel_ready, namespace
+from diffeo.kernels.picking import pick
+from diffeo.kernels.splines import solve_lines
 
 INTERPOLATIONS = ("linear", "cubic", "nearest", "labels")
+
+_SETTLED = 20  # After this many rows, the pivots of a spline's equations no longer change.
 
 
 class Sampler:
     """Linear or cubic B-spline interpolation on one grid, with its adjoints.
 
-    Coefficients are `(batch or 1, channels, *grid.shape)` and points `(batch or 1, n, ndim)`, contiguous and
-    of one float type. Beyond its border an image repeats its edge.
+    Coefficients are `(batch or 1, channels, ...)` and points `(batch or 1, n, ndim)`, contiguous and of one
+    float type. Linear coefficients are the values. Beyond its border an image repeats its edge.
     """
 
     def __init__(self, grid: Grid, interpolation: str = "linear") -> None:
-        self.grid = grid
-        self._taps = (0,) * (4 if interpolation == "cubic" else 2)
+        self.grid, self._cubic = grid, interpolation == "cubic"
+        self._taps = (0,) * (4 if self._cubic else 2)
         self._cost = 3.0 + len(self._taps) ** grid.ndim
-        self._in_lanes = len(self._taps) == 2 and grid.shape[-1] > 1
+        self._shape = tuple([max(length, 2) for length in grid.shape])
+        self._placements: dict[Any, tuple[Any, ...]] = {}
 
     def coefficients(self, values: Array) -> Array:
         """What `sample` must read in order to pass through `values`."""
-        if len(self._taps) == 2:
-            return values
-        ndimage = import_module("cupyx.scipy.ndimage" if on_gpu(values) else "scipy.ndimage")
-        for axis in range(values.ndim - self.grid.ndim, values.ndim):
-            values = ndimage.spline_filter1d(values, 3, axis, output=values.dtype, mode="mirror")
-        return kernel_ready(values, values.dtype, namespace(values))
+        return self._spline(values) if self._cubic else values
 
     def coefficients_adjoint(self, cotangent: Array) -> Array:
         """The transpose of `coefficients`, which is symmetric once the border's samples count for half."""
-        if len(self._taps) == 2:
+        if not self._cubic:
             return cotangent
-        shares = namespace(cotangent).ones(self.grid.shape, cotangent.dtype)
-        for axis in range(self.grid.ndim):
-            shares.swapaxes(0, axis)[:: max(1, self.grid.shape[axis] - 1)] *= 0.5
-        return self.coefficients(cotangent / shares) * shares
+        folded, shares = cotangent.copy(), namespace(cotangent).ones(self._shape, cotangent.dtype)
+        for axis in range(-self.grid.ndim, 0):
+            lines = folded.swapaxes(0, axis)
+            lines[2] += lines[0]
+            lines[-3] += lines[-1]
+            shares.swapaxes(0, axis)[:: self._shape[axis] - 1] *= 0.5
+        inner = (..., *[slice(1, -1)] * self.grid.ndim)
+        return self._narrowed(self._spline(folded[inner] / shares)[inner] * shares)
 
     def sample(self, coefficients: Array, points: Array) -> Array:
         """`(batch, channels, n)` values."""
-        return self._read(_flat(coefficients), points, with_slopes=False)[0]
+        return self._read(coefficients, points, with_slopes=False)[0]
 
     def linearize(self, coefficients: Array, points: Array) -> tuple[Array, Callable[[Array], Array]]:
         """`sample`, and `points_gradient` as a function of the cotangent, for less than the cost of both."""
-        images = _flat(coefficients)
-        values, slopes = self._read(images, points, with_slopes=True)
-        return values, lambda cotangent: self._pull_back(images, slopes, points, _flat(cotangent))
+        values, slopes = self._read(coefficients, points, with_slopes=True)
+
+        def to_forces(cotangent: Array) -> Array:
+            forces = namespace(points).empty((len(cotangent), *points.shape[1:]), points.dtype)
+            kernels.chain_slopes(*forces.shape[:2], forces, slopes, _flat(cotangent), self._shape, cost=0.5)
+            return forces
+
+        return values, to_forces
 
     def points_gradient(self, coefficients: Array, points: Array, cotangent: Array) -> Array:
         """`(batch, n, ndim)`: the derivative of `sum(cotangent * sample(...))` by the points."""
-        images = _flat(coefficients)
-        slopes = self._read(images, points, with_slopes=True)[1] if self._in_lanes else None
-        return self._pull_back(images, slopes, points, _flat(cotangent))
-
-    def _read(self, images: Array, points: Array, with_slopes: bool) -> tuple[Array, Array | None]:
-        xp, rows, channels, items = (
-            namespace(points),
-            max(len(images), len(points)),
-            images.shape[1],
-            points.shape[1],
-        )
-        out = xp.empty((rows, channels, items), points.dtype)
-        if not self._in_lanes:
-            kernels.sample(rows, items, out, images, *self.locate(points), self._taps, cost=self._cost)
-            return out, None
-        slopes = xp.empty((rows * with_slopes, channels * self.grid.ndim, items), points.dtype)
-        sample_linear(rows, items, out, slopes, images, *self.locate(points), cost=self._cost / 5)
-        return out, slopes
-
-    def _pull_back(self, images: Array, slopes: Array | None, points: Array, cotangent: Array) -> Array:
-        rows, items = len(cotangent), points.shape[1]
-        out = namespace(points).empty((rows, items, self.grid.ndim), points.dtype)
-        if slopes is None:
-            arguments = out, images, cotangent, *self.locate(points), self._taps
-            kernels.points_gradient(rows, items, *arguments, cost=2 * self._cost)
-        else:
-            chain_slopes(rows, items, out, slopes, cotangent, self.grid.shape, cost=0.5)
-        if self.grid.axes is None:
-            return out
-        along_axes = out * self._uneven_indices(points)[1]
-        return _times_matrix(along_axes, self.grid.inverse_affine[:-1, :-1].T)
+        return self.linearize(coefficients, points)[1](cotangent)
 
     def splat(self, points: Array, cotangent: Array) -> Array:
-        """`(batch, channels, *grid.shape)`: the derivative of the same by the coefficients."""
-        rows, channels, items = _flat(cotangent).shape
-        arguments = _flat(cotangent), *self.locate(points), self._taps
-        sums = kernels.splat.sum(
-            rows, items, channels * self.grid.size, points.dtype, *arguments, cost=self._cost
-        )
-        return sums.reshape(rows, channels, *self.grid.shape)
+        """The derivative of the same by the coefficients."""
+        cotangent, shape = _flat(cotangent), [length + 2 * self._cubic for length in self._shape]
+        rows, channels, items = cotangent.shape
+        arguments = cotangent, self._taps, points, *self.placement(points)
+        size, cost = channels * math.prod(shape), channels * self._cost
+        sums = kernels.splat.sum(rows, items, size, points.dtype, *arguments, cost=cost)
+        sums = sums.reshape(rows, channels, *shape)
+        return sums if self._cubic else self._narrowed(sums)
 
-    def locate(self, points: Array) -> tuple[Array, tuple[Any, ...], tuple[int, ...]]:
-        """The points, frame and shape, as the kernels take them."""
-        if self.grid.axes is not None:
-            points = self._uneven_indices(points)[0]
-        return points, _frame(self.grid if self.grid.axes is None else None, points.dtype), self.grid.shape
+    def placement(self, points: Array) -> tuple[Any, ...]:
+        """The frame, shape and knots that kernels take with `points`."""
+        key = points.dtype, type(points)
+        if (found := self._placements.get(key)) is None:
+            frame, knots = _frame_and_knots(self.grid, points.dtype)
+            found = self._placements[key] = frame, self._shape, tuple(map(namespace(points).asarray, knots))
+        return found
 
-    def _uneven_indices(self, points: Array) -> tuple[Array, Array]:
-        """Fractional indices, and their slopes along each axis."""
-        xp = namespace(points)
-        indices, slopes = xp.empty_like(points), xp.empty_like(points)
-        frame = _frame(self.grid, points.dtype)
-        uneven_indices(
-            *points.shape[:2], indices, slopes, points, xp.asarray(self._knots), frame, self.grid.shape
-        )
-        return indices, slopes
+    def widened(self, values: Array) -> Array:
+        """Kernels read pairs of samples, so an axis that has only one gets it twice."""
+        if self._shape == self.grid.shape:
+            return values
+        return namespace(values).broadcast_to(values, (*values.shape[: -self.grid.ndim], *self._shape)).copy()
 
-    @cached_property
-    def _knots(self) -> np.ndarray:
-        return np.concatenate([self.grid.coordinates(axis) for axis in range(self.grid.ndim)])
+    def _narrowed(self, sums: Array) -> Array:
+        """The transpose of `widened`."""
+        if self._shape == self.grid.shape:
+            return sums
+        doubled = [axis for axis in range(-self.grid.ndim, 0) if self.grid.shape[axis] == 1]
+        return sums.sum(axis=tuple(doubled), keepdims=True)
+
+    def _read(self, coefficients: Array, points: Array, with_slopes: bool) -> tuple[Array, Array]:
+        xp, images = namespace(points), _flat(coefficients if self._cubic else self.widened(coefficients))
+        rows, channels, items = max(len(images), len(points)), images.shape[1], points.shape[1]
+        out = xp.empty((rows, channels, items), points.dtype)
+        slopes = xp.empty((rows * with_slopes, channels * self.grid.ndim, items), points.dtype)
+        arguments = out, slopes, images, self._taps, points, *self.placement(points)
+        kernels.sample(rows, items, *arguments, cost=channels * self._cost / 4)
+        return out, slopes
+
+    def _spline(self, values: Array) -> Array:
+        xp, ndim = namespace(values), self.grid.ndim
+        padded = xp.zeros((*values.shape[:-ndim], *[length + 2 for length in self._shape]), values.dtype)
+        padded[(..., *[slice(1, -1)] * ndim)] = values
+        for axis, length in enumerate(self._shape, start=padded.ndim - ndim):
+            lines = padded.reshape(math.prod(padded.shape[:axis]), length + 2, -1)
+            solve_lines(
+                len(lines), lines.shape[2], lines, xp.asarray(_pivots(length), values.dtype), cost=length
+            )
+        return padded
+
+
+def _pivots(length: int) -> np.ndarray:
+    found = np.full(length, 0.5)
+    for row in range(1, min(length, _SETTLED)):
+        found[row] = 1 / (4 - found[row - 1])
+    found[_SETTLED:] = found[:_SETTLED][-1]
+    found[-1] = 1 / (2 - found[-2])
+    return found
 
 
 @lru_cache(64)
-def _frame(grid: Grid | None, dtype: np.dtype) -> tuple[Any, ...]:
-    """The map from the world to a grid's axes, as the kernels take it. Without a grid, the identity."""
-    frame = np.eye(4, 3, -1, dtype)
-    if grid is not None:
-        frame[0, : grid.ndim] = grid.affine[:-1, -1]
-        frame[1 : grid.ndim + 1, : grid.ndim] = grid.inverse_affine[:-1, :-1]
-    return tuple(frame.flat)
+def _frame_and_knots(grid: Grid, dtype: np.dtype) -> tuple[tuple[Any, ...], tuple[np.ndarray, ...]]:
+    frame, origin = np.zeros((4, 3), dtype), grid.affine[:-1, -1]
+    frame[1 : grid.ndim + 1, : grid.ndim] = grid.inverse_affine[:-1, :-1]
+    frame[0, : grid.ndim] = origin
+    if grid.axes is None:
+        return tuple(frame.flat), ()
+    axes = [axis if len(axis) > 1 else axis + [0, 1] for axis in grid.axes]
+    return tuple(frame.flat), (np.concatenate(axes).astype(dtype),)
 
 
 def resample(
@@ -142,27 +152,39 @@ def resample(
     """
     fill = fill_value(grid, outside)
     if interpolation in ("nearest", "labels"):
-        found = _pick(_flat(values), Sampler(grid), points, interpolation == "labels")
+        found = _pick(values, Sampler(grid), points, interpolation == "labels")
     else:
         found = _blend(values, Sampler(grid, interpolation), points)
     if fill is not None:
-        xp = namespace(found)
-        xp.copyto(found, xp.asarray(fill).astype(found.dtype), where=is_outside(grid, points)[:, None])
+        filler = namespace(found).asarray(_held(fill, found.dtype))
+        namespace(found).copyto(found, filler, where=is_outside(grid, points)[:, None])
     return found
 
 
 def fill_value(grid: Grid, outside: str | float) -> float | None:
     """The value beyond the grid, or None where the edge is repeated."""
-    if not isinstance(outside, str):
-        return outside
-    checks.one_of(outside, ("auto", "edge"), "outside")
-    return 0.0 if outside == "auto" and grid.frame == "lps" else None
+    if isinstance(outside, str):
+        checks.one_of(outside, ("auto", "edge"), "outside")
+        return 0.0 if outside == "auto" and grid.frame == "lps" else None
+    if checks.numeric_array(outside, "outside").ndim:
+        raise InputError(f"outside is {outside!r}. Use 'auto', 'edge' or one number.")
+    return outside
+
+
+@np.errstate(invalid="ignore")
+def _held(fill: float, dtype: np.dtype) -> np.ndarray:
+    held = np.asarray(fill).astype(dtype)
+    if dtype.kind != "f" and held != fill:
+        raise InputError(
+            f"outside is {fill}, which an image of {dtype} cannot hold. Use a value of that type."
+        )
+    return held
 
 
 def is_outside(grid: Grid, points: Array) -> Array:
     """`(batch, n)`: true where a point is more than half a sample beyond the grid."""
     out = namespace(points).empty(points.shape[:2], bool)
-    kernels.is_outside(*out.shape, out, *Sampler(grid).locate(points), cost=2.0)
+    kernels.flag_outside(*out.shape, out, grid.shape, points, *Sampler(grid).placement(points), cost=2.0)
     return out
 
 
@@ -171,9 +193,9 @@ def _blend(values: Array, sampler: Sampler, points: Array) -> Array:
     kept = np.float64 if values.dtype.kind == "f" and values.dtype.itemsize > 4 else np.float32
     points = points.astype(np.result_type(kept, points.dtype), copy=False)
     images = kernel_ready(values, points.dtype, xp)
-    present = xp.isfinite(images) if values.dtype.kind == "f" else None
-    if present is None or present.all():
+    if values.dtype.kind != "f" or xp.isfinite(images).all():
         return sampler.sample(sampler.coefficients(images), points).astype(kept, copy=False)
+    present = xp.isfinite(images)
     sums, weights = (
         sampler.sample(sampler.coefficients(part), points)
         for part in (xp.where(present, images, 0), present.astype(images.dtype))
@@ -181,26 +203,14 @@ def _blend(values: Array, sampler: Sampler, points: Array) -> Array:
     return xp.where(weights > 0.5, sums / xp.maximum(weights, 0.5), np.nan).astype(kept, copy=False)
 
 
-def _pick(images: Array, sampler: Sampler, points: Array, by_majority: bool) -> Array:
-    xp = namespace(points)
-    rows, items = max(len(images), len(points)), points.shape[1]
-    offsets = xp.empty((rows, items), np.int64)
-    found = xp.empty((rows, images.shape[1], items), images.dtype)
-    if not by_majority:
-        kernels.nearest_offset(rows, items, offsets, *sampler.locate(points))
-    for channel in range(images.shape[1]):
-        if by_majority:
-            labels = kernel_ready(images[:, channel], np.float64, xp)
-            kernels.majority_offset(rows, items, offsets, labels, *sampler.locate(points), cost=20.0)
-        for row in range(rows):
-            found[row, channel] = images[min(row, len(images) - 1), channel][offsets[row]]
-    return found
+def _pick(values: Array, sampler: Sampler, points: Array, by_majority: bool) -> Array:
+    xp, dtype = namespace(points), values.dtype if values.dtype.itemsize <= 8 else np.dtype(np.float64)
+    images = _flat(sampler.widened(kernel_ready(values, dtype, xp))).view(f"u{dtype.itemsize}")
+    rows, channels, items = max(len(images), len(points)), images.shape[1], points.shape[1]
+    found = xp.empty((rows, channels, items), images.dtype)
+    pick(rows, items, found, images, by_majority, points, *sampler.placement(points))
+    return found.view(dtype)
 
 
 def _flat(images: Array) -> Array:
-    return images.reshape(*images.shape[:2], -1)
-
-
-def _times_matrix(vectors: Array, matrix: np.ndarray) -> Array:
-    """`matrix @ vector` for each vector, without BLAS, whose rounding would depend on the batch."""
-    return (vectors[..., None, :] * namespace(vectors).asarray(matrix, vectors.dtype)).sum(axis=-1)
+    return images if images.ndim == 3 else images.reshape(*images.shape[:2], -1)

@@ -47,6 +47,12 @@ def motion_in(
 
 
 @portable
+def divergence(motion: Motion, ndim: int) -> Any:
+    x, y, z = motion[1]
+    return x[0] + y[1] + z[2] if ndim > 2 else x[0] + y[1]
+
+
+@portable
 def _series(jacobian: Matrix, v: Vector, ndim: int) -> Series:
     """The first `TERMS` derivatives of a path."""
     second = multiply(jacobian, v, ndim)
@@ -177,16 +183,25 @@ def _shared_out(totals: Four, weights: Four, gained: Vector, force: Vector, ndim
 
 @portable
 def carry_adjoint(
-    weights: Four, slopes: Matrix, motion: Motion, adjoint: Vector, pace: Vector, t: Any, ndim: int
+    weights: Four,
+    slopes: Matrix,
+    motion: Motion,
+    adjoint: Vector,
+    pace: Vector,
+    t: Any,
+    wanted: bool,
+    ndim: int,
 ) -> tuple[Vector, Four]:
-    """Along a segment of the reversed flow: the adjoint at its end, and the gradient for each corner."""
+    """Along a segment of the reversed flow: the adjoint at its end, and if `wanted` each corner's gradient."""
     velocity, jacobian, _ = motion
     minus, nothing = like(t, -1), (like(t, 0), like(t, 0), like(t, 0))
     columns = transposed((scale(minus, jacobian[0]), scale(minus, jacobian[1]), scale(minus, jacobian[2])))
-    path, change = _series(jacobian, velocity, ndim), _series(columns, multiply(columns, adjoint, ndim), ndim)
+    change = _series(columns, multiply(columns, adjoint, ndim), ndim)
     totals = nothing, nothing, nothing, nothing
-    for node in range(3):
-        s, share = gauss_node(node, t)
-        force = times(scale(-share, pace), add(adjoint, _travelled(change, s)))
-        totals = _shared_out(totals, weights, multiply(slopes, _travelled(path, s), ndim), force, ndim)
+    if wanted:
+        path = _series(jacobian, velocity, ndim)
+        for node in range(3):
+            s, share = gauss_node(node, t)
+            force = times(scale(-share, pace), add(adjoint, _travelled(change, s)))
+            totals = _shared_out(totals, weights, multiply(slopes, _travelled(path, s), ndim), force, ndim)
     return add(adjoint, _travelled(change, t)), totals

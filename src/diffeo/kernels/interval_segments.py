@@ -31,19 +31,19 @@ def travel_time(distance: Any, v: Any, exit_v: Any) -> Any:
         series = series * (s * s) + like(v, 2 / (2 * term + 1))
     alike = exponent == zero
     top = where(alike, series, exponent * like(v, math.log(2)) + s * series)
-    time = distance * top / where(alike, exit_v + v, exit_v - v)
+    time = top * (distance / where(alike, exit_v + v, exit_v - v))
     return where(min(ratio, abs(v)) > zero, where(time >= zero, min(time, never), never), never)
 
 
 @portable
 def _growth(z: Any) -> tuple[Any, Any, Any]:
     """eᶻ, φ = (eᶻ - 1) / z, and the derivative of φ."""
-    one, decay = like(z, 1), exp_minus(abs(z))
+    one, power = like(z, 1), exp_minus(-min(z, like(z, 44 if _is_single(z) else 300)))  # Short of overflow.
     tail = like(z, 1 / 5040) + z * like(z, 1 / 40320)  # The series of (φ - 1) / z.
     tail = like(z, 1 / 24) + z * (like(z, 1 / 120) + z * (like(z, 1 / 720) + z * tail))
     tail = like(z, 1 / 2) + z * (like(z, 1 / 6) + z * tail)
     near = abs(z) < like(z, 0.6 if _is_single(z) else 0.06)
-    power, per_z = where(z > like(z, 0), one / decay, decay), one / z
+    per_z = one / z
     phi = where(near, one + z * tail, (power - one) * per_z)
     return power, phi, where(near, phi - tail, (power - phi) * per_z)
 
@@ -68,11 +68,19 @@ def departure(x: Any, piece: Four) -> tuple[Any, Any, Any]:
 
 
 @portable
-def arrival(x: Any, piece: Four, time: Any) -> Any:
-    low, high, low_v, high_v = piece
+def course(x: Any, piece: Four, time: Any) -> Four:
+    """For `arrival`: the shift at the first speed, the logarithm of the stretch, and the bounds of the end."""
+    (low, high, low_v, high_v), far = piece, like(x, math.inf)
     v, per_width, _, _ = _field(x, piece)
-    end = x + v * time * _growth((high_v - low_v) * per_width * time)[1]
-    return where(high > low, min(max(end, min(low, x)), max(high, x)), end)
+    least, most = where(high > low, min(low, x), -far), where(high > low, max(high, x), far)
+    return v * time, (high_v - low_v) * per_width * time, least, most
+
+
+@portable
+def arrival(x: Any, ahead: Four) -> Any:
+    shift, stretch, least, most = ahead
+    end = x + shift * _growth(stretch)[1]
+    return where(end < least, least, where(end > most, most, end))
 
 
 @portable

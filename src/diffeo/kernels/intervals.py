@@ -1,65 +1,32 @@
 """Flows on a line in closed form, at a cost that hardly grows with the number of intervals crossed.
 
-Piece c runs from knot c - 1 to knot c; the first and the last are the two sides of the box. A table says in
-which piece each knot's path ends, and how long it spends there. A point that comes to a knot late ends that
-much earlier on the same path. So it needs one logarithm to reach the knot, and one exponential to end.
+The tables of `interval_tables` say in which piece each knot's path ends, and how long it spends there. A point
+that comes to a knot late ends that much earlier on the same path. So it needs one logarithm to reach the knot,
+and one exponential to end.
 
-`tables` is `(2, rows, 4 * pieces)`. The first holds the pieces. The second, `exits`, holds for each knot the
-last piece, the time spent there, and the times to cross the two pieces before that one.
-`per_width` is zero if the knots are uneven.
+`per_width` is zero if the knots are uneven. `paths` is `(rows, 3, n)`, or empty. It keeps for the gradient
+when each point leaves its first piece, how many pieces further it ends, and the time that it spends there.
+Spare lanes read zeros from it, which mean a point that stays.
 """
 
 from typing import Any
 
 import numpy as np
 
-from diffeo.kernels.compiler import cpu_helper, portable
+from diffeo.kernels.compiler import portable
 from diffeo.kernels.devices import Array
-from diffeo.kernels.interval_segments import arrival, departure, sensitivities, travel_time
-from diffeo.kernels.lane_access import floor
+from diffeo.kernels.interval_segments import arrival, course, departure, sensitivities, travel_time
+from diffeo.kernels.lane_access import floor, read_point, write_point
 from diffeo.kernels.lane_choices import anywhere, clip, where
 from diffeo.kernels.lane_tables import FOUR, Four, add_to_row, read_row
-from diffeo.kernels.lanes import LANES, in_lanes, read, span, write
+from diffeo.kernels.lanes import LANES, read, span, write
 from diffeo.kernels.launch import BLOCK, Kernel, SumKernel
 from diffeo.kernels.vectors import like
 
-_FIRST, _DISTANCE, _V, _EXIT_V, _LEAVES, _LAST, _REST, _COPY, _COLUMNS = range(9)
+_FIRST, _LEAVES, _LAST, _REST, _START, _SCRATCH = range(6)
+_COLUMNS = _SCRATCH + 4
 _COPIES = 4
-
-
-@portable
-def _read_pieces(row: int, item: Any, values: Array, ends: Array) -> Four:
-    low, high = read(ends, (0, item)), read(ends, (1, item))
-    return low, high, read(values, (row, 0, item)), read(values, (row, 1, item))
-
-
-@in_lanes
-@Kernel
-def crossing_times(row: int, item: Any, values: Array, ends: Array, times: Array) -> None:
-    """`ends` is `(2, pieces)`, and `values` `(rows, 2, pieces)`."""
-    low, high, low_v, high_v = _read_pieces(row, item, values, ends)
-    write(times, (row, item), travel_time(where(low_v > like(low, 0), high - low, low - high), low_v, high_v))
-
-
-@Kernel
-def tabulate(
-    row: int, item: int, values: Array, ends: Array, times: Array, clock: Array, tables: Array
-) -> None:
-    """`clock` is the running sum of `times`, in float64. Its entry k belongs to knot k."""
-    row, item = max(row, 0), max(item, 0)  # Spares every index a test of its sign.
-    for end in range(2):
-        tables[0, row, 4 * item + end] = ends[end, item]
-        tables[0, row, 4 * item + 2 + end] = values[row, end, item]
-    knots, onward = ends.shape[1] - 1, values[row, 1, item] > 0
-    goal, last, size = clock[row, item] + (1.0 if onward else -1.0), 0, knots + 1
-    while size > 1:  # Count the knots whose clock is at most the goal.
-        half = size >> 1
-        last += half if clock[row, np.uint32(last + half - 1)] <= goal else 0
-        size -= half
-    way, exits = 1 if onward else -1, tables[1, row]
-    exits[4 * item], exits[4 * item + 1] = last, abs(goal - clock[row, last - 1 if onward else last])
-    for back in range(1, 3):
-        exits[4 * item + 1 + back] = times[row, min(max(last - back * way, 0), knots)]
+_LINE = (0,)  # One axis.
 
 
 @portable
@@ -100,54 +67,119 @@ def _ending(c: Any, v: Any, leaves: Any, pieces: Array, exits: Array) -> tuple[A
 
 
 @portable
-def _path(x: Any, pieces: Array, exits: Array, per_width: Any) -> Four:
-    """The first piece and the time until it is left; the last piece and the time spent there."""
-    c = _piece_at(x, pieces, per_width)
-    distance, v, exit_v = departure(x, read_row(pieces, c, FOUR))
-    leaves = travel_time(distance, v, exit_v)
-    last, rest = _ending(c, v, leaves, pieces, exits)
-    return c, leaves, last, rest
+def _entry(x: Any, c: Any, last: Any, piece: Four) -> Any:
+    """Where a path from `x` in piece `c` starts in its `last` piece."""
+    return where(last > c, piece[0], where(last < c, piece[1], x))
 
 
 @portable
-def _last_leg(x: Any, path: Four, pieces: Array) -> tuple[Any, Four, Any]:
-    """Where the path starts in its last piece, that piece, and the time spent there."""
-    c, _, last, rest = path
-    piece = read_row(pieces, last, FOUR)
-    return where(last > c, piece[0], where(last < c, piece[1], x)), piece, rest
-
-
-@portable
-def _pull_back(x: Any, seed: Any, path: Four, pieces: Array, sums: Array, copy: Any) -> Any:
-    """The gradient for `x`. Each piece has four sums: its ends' gradients, and two changes of flux.
-
-    A path's flux is the gradient for the time, and acts on the pieces that the path crosses whole. The third
-    sum is the flux that starts after the piece, the fourth that which ends before. Sums start at row `copy`.
-    """
-    (c, leaves, last, _), zero, one = path, like(x, 0), like(x, 1)
-    start, piece, rest = _last_leg(x, path, pieces)
-    low, high, by_start, end_v = sensitivities(start, piece, rest)
-    flux, stays, d_x = seed * end_v, last == c, seed * by_start
-    up, down = where(last > c + one, flux, zero), where(last < c - one, flux, zero)
-    add_to_row(sums, copy + last, FOUR, (seed * low, seed * high, down, up))
-    if anywhere(leaves < one):
-        low, high, by_x, exit_v = sensitivities(x, read_row(pieces, c, FOUR), leaves)
-        at_exit = flux / exit_v
-        add_to_row(
-            sums,
-            copy + c,
-            FOUR,
-            (where(stays, zero, at_exit * low), where(stays, zero, at_exit * high), up, down),
-        )
-        d_x = where(stays, d_x, at_exit * by_x)
-    return d_x
+def _record(paths: Array, row: int, item: Any, leaves: Any, onward: Any, rest: Any) -> None:
+    if paths.shape[1] > 0:
+        write(paths, (row, 0, item), leaves)
+        write(paths, (row, 1, item), onward)
+        write(paths, (row, 2, item), rest)
 
 
 @Kernel
-def glide(row: int, item: Any, points: Array, moved: Array, tables: Array, per_width: Any) -> None:
-    x, pieces = points[min(row, len(points) - 1), item], tables[0, row]
-    start, piece, rest = _last_leg(x, _path(x, pieces, tables[1, row], per_width), pieces)
-    moved[row, item] = arrival(start, piece, rest)
+def glide(
+    row: int, item: Any, points: Array, moved: Array, paths: Array, tables: Array, per_width: Any
+) -> None:
+    x, pieces = points[min(row, len(points) - 1), item, 0], tables[0, row]
+    c = _piece_at(x, pieces, per_width)
+    distance, v, exit_v = departure(x, read_row(pieces, c, FOUR))
+    leaves = travel_time(distance, v, exit_v)
+    last, rest = _ending(c, v, leaves, pieces, tables[1, row])
+    _record(paths, row, item, leaves, last - c, rest)
+    piece = read_row(pieces, last, FOUR)
+    start = _entry(x, c, last, piece)
+    moved[row, item, 0] = arrival(start, course(start, piece, rest))
+
+
+@portable
+def _get(work: Array, column: int, k: int) -> Any:
+    return read(work, (column, span(k, LANES)))
+
+
+@portable
+def _put(work: Array, column: int, k: int, values: Any) -> None:
+    """Fill the columns from `column` on."""
+    for offset in range(len(values)):
+        write(work, (column + offset, span(k, LANES)), values[offset])
+
+
+@portable
+def _scratch(work: Array, k: int) -> Four:
+    return (
+        _get(work, _SCRATCH, k),
+        _get(work, _SCRATCH + 1, k),
+        _get(work, _SCRATCH + 2, k),
+        _get(work, _SCRATCH + 3, k),
+    )
+
+
+@glide.cpu_loop
+def _glide_in_passes(
+    row: int, start: int, stop: int, points: Array, moved: Array, paths: Array, tables: Array, per_width: Any
+) -> None:
+    """The body is one long chain of divisions. In short passes over a block, the spans overlap in time."""
+    work, pieces, source = (
+        np.empty((_COLUMNS, BLOCK), points.dtype),
+        tables[0, row],
+        min(row, len(points) - 1),
+    )
+    for first in range(start, stop, BLOCK):
+        size = min(BLOCK, stop - first)
+        for k in range(0, size, LANES):
+            x = read_point(points, source, span(first + k, size - k), _LINE)[0]
+            _put(work, _START, k, (x,))
+            _put(work, _FIRST, k, (_piece_at(x, pieces, per_width),))
+        for k in range(0, size, LANES):
+            _put(
+                work,
+                _SCRATCH,
+                k,
+                departure(_get(work, _START, k), read_row(pieces, _get(work, _FIRST, k), FOUR)),
+            )
+        for k in range(0, size, LANES):
+            distance, v, exit_v, _ = _scratch(work, k)
+            _put(work, _LEAVES, k, (travel_time(distance, v, exit_v),))
+        for k in range(0, size, LANES):
+            c, leaves = _get(work, _FIRST, k), _get(work, _LEAVES, k)
+            last, rest = _ending(c, _scratch(work, k)[1], leaves, pieces, tables[1, row])
+            _put(work, _LAST, k, (last, rest))
+            _record(paths, row, span(first + k, size - k), leaves, last - c, rest)
+        for k in range(0, size, LANES):
+            piece = read_row(pieces, _get(work, _LAST, k), FOUR)
+            x = _entry(_get(work, _START, k), _get(work, _FIRST, k), _get(work, _LAST, k), piece)
+            _put(work, _START, k, (x,))
+            _put(work, _SCRATCH, k, course(x, piece, _get(work, _REST, k)))
+        for k in range(0, size, LANES):
+            x = arrival(_get(work, _START, k), _scratch(work, k))
+            write_point(moved, row, span(first + k, size - k), _LINE, (x, x, x))
+
+
+@portable
+def _pull_back(row: int, item: Any, sums: Array, copy: Any, args: Any) -> None:
+    """Sums start at row `copy`."""
+    points, cotangent, d_points, paths, tables, per_width = args
+    x, pieces = read_point(points, min(row, len(points) - 1), item, _LINE)[0], tables[0, row]
+    seed, zero, one = read_point(cotangent, row, item, _LINE)[0], like(x, 0), like(x, 1)
+    c, leaves = _piece_at(x, pieces, per_width), read(paths, (row, 0, item))
+    last, rest = c + read(paths, (row, 1, item)), read(paths, (row, 2, item))
+    piece = read_row(pieces, last, FOUR)
+    low, high, by_start, end_v = sensitivities(_entry(x, c, last, piece), piece, rest)
+    flux, stays, d_x = seed * end_v, last == c, seed * by_start
+    up, down = where(last > c + one, flux, zero), where(last < c - one, flux, zero)
+    if len(sums) > 0:
+        add_to_row(sums, copy + last, FOUR, (seed * low, seed * high, down, up))
+    if anywhere(abs(last - c) > zero):
+        low, high, by_x, exit_v = sensitivities(x, read_row(pieces, c, FOUR), leaves)
+        at_exit = flux / exit_v
+        low, high = where(stays, zero, at_exit * low), where(stays, zero, at_exit * high)
+        if len(sums) > 0:
+            add_to_row(sums, copy + c, FOUR, (low, high, up, down))
+        d_x = where(stays, d_x, at_exit * by_x)
+    write_point(d_points, row, item, _LINE, (d_x, d_x, d_x))
 
 
 @SumKernel
@@ -158,125 +190,28 @@ def glide_back(
     points: Array,
     cotangent: Array,
     d_points: Array,
+    paths: Array,
     tables: Array,
     per_width: Any,
 ) -> None:
-    x, pieces = points[min(row, len(points) - 1), item], tables[0, row]
-    path = _path(x, pieces, tables[1, row], per_width)
-    d_points[row, item] = _pull_back(x, cotangent[row, item], path, pieces, sums, like(x, 0))
+    """Each piece has four sums, unless `sums` is empty: its ends' gradients, and two changes of flux.
 
-
-@portable
-def _get(work: Array, column: int, k: int) -> Any:
-    return read(work, (column, span(k, LANES)))
-
-
-@portable
-def _put(work: Array, column: int, k: int, value: Any) -> None:
-    write(work, (column, span(k, LANES)), value)
-
-
-@cpu_helper
-def _find_paths(xs: Array, pieces: Array, exits: Array, per_width: Any, work: Array) -> None:
-    """`_path` for a block. It is one long chain of divisions; in short passes, the spans overlap in time."""
-    for k in range(0, len(xs), LANES):
-        _put(work, _FIRST, k, _piece_at(read(xs, (span(k, len(xs) - k),)), pieces, per_width))
-    for k in range(0, len(xs), LANES):
-        distance, v, exit_v = departure(
-            read(xs, (span(k, len(xs) - k),)), read_row(pieces, _get(work, _FIRST, k), FOUR)
-        )
-        _put(work, _DISTANCE, k, distance)
-        _put(work, _V, k, v)
-        _put(work, _EXIT_V, k, exit_v)
-    for k in range(0, len(xs), LANES):
-        _put(
-            work, _LEAVES, k, travel_time(_get(work, _DISTANCE, k), _get(work, _V, k), _get(work, _EXIT_V, k))
-        )
-    for k in range(0, len(xs), LANES):
-        last, rest = _ending(_get(work, _FIRST, k), _get(work, _V, k), _get(work, _LEAVES, k), pieces, exits)
-        _put(work, _LAST, k, last)
-        _put(work, _REST, k, rest)
-
-
-@portable
-def _found_path(work: Array, k: int) -> Four:
-    return _get(work, _FIRST, k), _get(work, _LEAVES, k), _get(work, _LAST, k), _get(work, _REST, k)
-
-
-@glide.cpu_loop
-def _glide_in_passes(
-    row: int, start: int, stop: int, points: Array, moved: Array, tables: Array, per_width: Any
-) -> None:
-    work, xs, pieces = (
-        np.empty((_COLUMNS, BLOCK), points.dtype),
-        points[min(row, len(points) - 1)],
-        tables[0, row],
-    )
-    for first in range(start, stop, BLOCK):
-        end = min(first + BLOCK, stop)
-        _find_paths(xs[first:end], pieces, tables[1, row], per_width, work)
-        for k in range(first, end, LANES):
-            item = span(k, end - k)
-            x, piece, rest = _last_leg(read(xs, (item,)), _found_path(work, k - first), pieces)
-            write(moved, (row, item), arrival(x, piece, rest))
+    A path's flux is the gradient for the time, and acts on the pieces that the path crosses whole. The third
+    sum is the flux that starts after the piece, the fourth that which ends before.
+    """
+    _pull_back(row, item, sums, like(per_width, 0), (points, cotangent, d_points, paths, tables, per_width))
 
 
 @glide_back.cpu_loop
-def _glide_back_in_passes(
-    row: int,
-    start: int,
-    stop: int,
-    sums: Array,
-    points: Array,
-    cotangent: Array,
-    d_points: Array,
-    tables: Array,
-    per_width: Any,
-) -> None:
-    work, xs, pieces = (
-        np.empty((_COLUMNS, BLOCK), points.dtype),
-        points[min(row, len(points) - 1)],
-        tables[0, row],
-    )
-    # Neighbours add to the same sums, and would wait for each other. So lanes take turns at copies of those.
+def _glide_back_in_copies(row: int, start: int, stop: int, sums: Array, *args: Any) -> None:
+    """Neighbours add to the same sums, and would wait for each other. So lanes take turns at copies of those."""
     copies = _COPIES if len(sums) < stop - start else 1
-    spread = np.zeros(copies * len(sums))
+    spread, offsets = np.zeros(copies * len(sums)), np.empty(LANES, args[0].dtype)
     for lane in range(LANES):
-        work[_COPY, lane] = lane % copies * (len(sums) // 4)
-    for first in range(start, stop, BLOCK):
-        end = min(first + BLOCK, stop)
-        _find_paths(xs[first:end], pieces, tables[1, row], per_width, work)
-        for k in range(first, end, LANES):
-            item = span(k, end - k)
-            x, seed = read(xs, (item,)), read(cotangent, (row, item))
-            d_x = _pull_back(x, seed, _found_path(work, k - first), pieces, spread, _get(work, _COPY, 0))
-            write(d_points, (row, item), d_x)
-    for copy in range(copies):
+        offsets[lane] = (lane & copies - 1) * (len(sums) // 4)
+    copy = read(offsets, (span(0, LANES),))
+    for k in range(start, stop, LANES):
+        _pull_back(row, span(k, stop - k), spread, copy, args)
+    for own in range(copies):
         for k in range(len(sums)):
-            sums[k] += spread[np.uint32(copy * len(sums) + k)]
-
-
-@in_lanes
-@Kernel
-def crossing_gradients(row: int, item: Any, values: Array, ends: Array, times: Array, found: Array) -> None:
-    """`(rows, 2, pieces)`: the gradient for each end of a piece, for a unit of flux across all of it."""
-    piece, time = _read_pieces(row, item, values, ends), read(times, (row, item))
-    zero = like(time, 0)
-    low, high, _, exit_v = sensitivities(where(piece[2] > zero, piece[0], piece[1]), piece, time)
-    crossed = time <= like(time, 1)
-    write(found, (row, 0, item), where(crossed, low / exit_v, zero))
-    write(found, (row, 1, item), where(crossed, high / exit_v, zero))
-
-
-@Kernel
-def sum_pieces(
-    row: int, item: int, sums: Array, flux: Array, noise: Array, crossings: Array, found: Array
-) -> None:
-    """The gradient for a knot, from the pieces on its two sides. `flux` is a running sum."""
-    total = 0.0
-    for end in range(2):
-        c = item + 1 - end
-        total += sums[row, c, end] + (sums[row, c, 1 - end] if c == 0 or c == found.shape[1] else 0.0)
-        through = flux[row, c] - sums[row, c, 2]
-        total += through * crossings[row, end, c] if abs(through) > noise[row] else 0.0
-    found[row, item] = total
+            sums[k] += spread[np.uint32(own * len(sums) + k)]

@@ -68,13 +68,15 @@ def anywhere(condition: Any) -> bool:
 
 
 def _emit_frexp(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    (x,), width = args, signature.args[0].dtype.bitwidth
-    integers = ir.VectorType(ir.IntType(width), LANES)
-    fraction, bias = (integers([k] * LANES) for k in {32: (23, 126), 64: (52, 1022)}[width])
-    bits = builder.bitcast(x, integers)
+    (x,), kind = args, signature.args[0]
+    in_lanes = isinstance(kind, Lanes)
+    width = (kind.dtype if in_lanes else kind).bitwidth
+    whole, short = (ir.VectorType(ir.IntType(k), LANES) if in_lanes else ir.IntType(k) for k in (width, 32))
+    fraction, bias = (whole([k] * LANES if in_lanes else k) for k in {32: (23, 126), 64: (52, 1022)}[width])
+    bits = builder.bitcast(x, whole)
     exponent = builder.sub(builder.lshr(bits, fraction), bias)
     mantissa = builder.bitcast(builder.sub(bits, builder.shl(exponent, fraction)), x.type)
-    power = builder.sitofp(builder.trunc(exponent, ir.VectorType(ir.IntType(32), LANES)), x.type)
+    power = builder.sitofp(builder.trunc(exponent, short), x.type)
     return context.make_tuple(builder, signature.return_type, [mantissa, power])
 
 

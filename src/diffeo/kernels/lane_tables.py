@@ -12,7 +12,7 @@ from numba import types
 from numba.core import cgutils
 
 from diffeo.kernels.devices import Array
-from diffeo.kernels.lanes import LANES, Lanes, call_llvm, mixed, on_cpu, repeated, shuffled
+from diffeo.kernels.lanes import LANES, Lanes, call_llvm, mixed, on_cpu, packed, repeated, shuffled
 from diffeo.kernels.launch import accumulate
 from diffeo.kernels.vectors import Vector, like
 
@@ -100,6 +100,21 @@ def read_run(image: Array, cell: Vector, strides: Any, last: int, shift: int, wi
     if len(width) == 2:
         return image[start], image[start + 1], zero, zero
     return image[start], image[start + 1], image[start + 2], image[start + 3]
+
+
+def _emit_look_up(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, args[0]).data
+    if not isinstance(signature.return_type, Lanes):
+        return builder.load(builder.gep(data, [builder.fptosi(args[1], cgutils.intp_t)]))
+    indices = builder.fptosi(args[1], _INTS)
+    lanes = (builder.extract_element(indices, _INTS.element(lane)) for lane in range(LANES))
+    return packed(builder, [builder.load(builder.gep(data, [k])) for k in lanes], list(range(LANES)))
+
+
+@on_cpu(lambda table, index: index, _emit_look_up)
+def look_up(table: Array, index: Any) -> Any:
+    """`table[index]`, for lanes or for one number."""
+    return table[int(index)]
 
 
 def _rows_at(context: Any, builder: Any, signature: Any, args: Any) -> Iterator[tuple[Any, Any]]:

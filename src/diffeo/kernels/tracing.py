@@ -3,7 +3,8 @@
 The work for a point is its number of crossings. The gradient needs no record of them: it traces the reversed
 field from the end. Time is cut into `steps[row]` slices, in each of which the field stretches so little that
 the way back is well conditioned. `trail` is `(rows, slices, n, ndim)` and keeps the positions at their ends,
-unless it has no slices.
+unless it has no slices. `dilations` is `(rows, n)`, or empty, and gets the integral of the divergence along each
+path, which is the logarithm of the Jacobian's determinant.
 
 Points need different numbers of segments. So the CPU keeps a block of them in a table, and after each round
 packs those still on their way into full lanes. Row 0 of the table stands still, for the lanes that are spare.
@@ -13,12 +14,12 @@ from typing import Any
 
 import numpy as np
 
-from diffeo.kernels.affine_segments import carry_adjoint, motion_in, stride
+from diffeo.kernels.affine_segments import carry_adjoint, divergence, motion_in, stride
 from diffeo.kernels.compiler import cpu_helper, portable
 from diffeo.kernels.devices import Array
 from diffeo.kernels.lane_access import read_point, write_point
 from diffeo.kernels.lane_choices import anywhere, clip, where
-from diffeo.kernels.lane_tables import FOUR, read_row, write_row
+from diffeo.kernels.lane_tables import FOUR, TWO, add_to_row, read_row, write_row
 from diffeo.kernels.lanes import LANES, read, span, write
 from diffeo.kernels.launch import Kernel, SumKernel
 from diffeo.kernels.simplices import (
@@ -88,7 +89,9 @@ def _segment_back(
     kinds: tuple[int, ...],
 ) -> tuple[Vector, Any, Vector]:
     u, elapsed, (numbers, weights, slopes), motion = _segment(u, left, values, pace, slices, frame, kinds)
-    adjoint, forces = carry_adjoint(weights, slopes, motion, adjoint, pace, elapsed, len(kinds))
+    adjoint, forces = carry_adjoint(
+        weights, slopes, motion, adjoint, pace, elapsed, len(sums) > 0, len(kinds)
+    )
     if len(sums) > 0:
         scatter(sums, numbers, forces, kinds)
     return u, left - elapsed, adjoint
@@ -106,18 +109,21 @@ def trace(
     time: Any,
     frame: Array,
     kinds: tuple[int, ...],
+    dilations: Array,
 ) -> None:
     x = read_point(points, min(row, len(points) - 1), item, kinds)
     start = u = to_cells(x, frame)
-    pace = _pace(u[0], frame, time, steps[row])
+    pace, dilation = _pace(u[0], frame, time, steps[row]), like(u[0], 0)
     for part in range(steps[row]):
         left = like(u[0], 1)
         while left > 0:
-            u, elapsed, _, _ = _segment(u, left, values[row], pace, steps[row], frame, kinds)
-            left = left - elapsed
+            u, elapsed, _, motion = _segment(u, left, values[row], pace, steps[row], frame, kinds)
+            left, dilation = left - elapsed, dilation + elapsed * divergence(motion, len(kinds))
         if trail.shape[1] > 0:
             write_point(trail[row], part, item, kinds, u)
     write_point(moved, row, item, kinds, to_world(subtract(u, start), x, frame))
+    if len(dilations) > 0:
+        dilations[row, item] = dilation
 
 
 @SumKernel
@@ -148,7 +154,7 @@ def trace_back(
 
 @cpu_helper
 def _workspace(example: Array, items: int) -> tuple[Array, Array, Array, Array]:
-    """Tables of positions with the time left, and of adjoints; the rows that wait; and every row's number."""
+    """Tables of positions with the time left, and of adjoints or dilations; the rows that wait; and every row's number."""
     size = min(items, _BLOCK)
     tables, rows = np.zeros((2, 4 * size + 4), example.dtype), np.empty((2, size), example.dtype)
     for k in range(size):
@@ -196,8 +202,9 @@ def _trace_in_rounds(
     time: Any,
     frame: Array,
     kinds: tuple[int, ...],
+    dilations: Array,
 ) -> None:
-    states, _, waiting, numbers = _workspace(values, stop - start)
+    states, totals, waiting, numbers = _workspace(values, stop - start)
     source, slices = min(row, len(points) - 1), steps[row]
     for first in range(start, stop, _BLOCK):
         size = min(_BLOCK, stop - first)
@@ -218,11 +225,15 @@ def _trace_in_rounds(
                 for k in range(0, count, LANES):
                     rows = read(waiting, (span(k, count - k),))
                     u, left = _get(states, rows)
-                    u, elapsed, _, _ = _segment(
+                    u, elapsed, _, motion = _segment(
                         u, left, values[row], _pace(left, frame, time, slices), slices, frame, kinds
                     )
                     _put(states, rows, u, left - elapsed)
+                    if len(dilations) > 0:
+                        add_to_row(totals, rows, TWO, (elapsed * divergence(motion, len(kinds)), elapsed))
                 count = _still_waiting(states, waiting, count)
+        for k in range(size if len(dilations) > 0 else 0):
+            dilations[row, first + k], totals[2 * k + 2] = totals[2 * k + 2], 0
 
 
 @trace_back.cpu_loop

@@ -12,6 +12,7 @@ from diffeo.data import checks
 from diffeo.data.coerce import Data
 from diffeo.data.grid import Grid
 from diffeo.errors import InputError
+from diffeo.kernels.affine import exponentiate, moments, transform
 from diffeo.kernels.devices import Array, namespace, to_host
 from diffeo.spaces.batches import checked_points
 from diffeo.spaces.space import Flow, Gradients, Space, flow_points
@@ -46,8 +47,7 @@ class Affine(Space, kind="affine"):
         self.ndim = len(self.bounds)
         self.scale = float(np.diff(self.bounds).max())
         self._radius = float(np.sqrt(np.mean(np.diff(self.bounds) ** 2) / 12))
-        self._centre = self.bounds.mean(axis=1)
-        self._generators = _generators(self.ndim, motion, self._radius)
+        self._generators = _generators(self.bounds.mean(axis=1), motion, self._radius)
         self.shape = (len(self._generators),)
 
     @classmethod
@@ -61,11 +61,7 @@ class Affine(Space, kind="affine"):
 
     def matrix(self, params: ArrayLike) -> np.ndarray:
         """The homogeneous matrix of one parameter vector's warp."""
-        from scipy.linalg import expm
-
-        matrix = expm(self._logarithms(self.exp(params).params[None])[0])
-        matrix[:-1, -1] += self._centre - matrix[:-1, :-1] @ self._centre
-        return matrix
+        return _exponentials(self._logarithms(self.exp(params).params[None]), self.ndim)[0]
 
     def steps(self, params: Array, time: float = 1.0) -> np.ndarray:
         return np.ones(len(params), int)
@@ -80,33 +76,28 @@ class Affine(Space, kind="affine"):
         steps: np.ndarray | None = None,
         record: bool = False,
     ) -> Flow:
-        from scipy.linalg import expm
-
         duration = -time if inverse else time
         logarithms = duration * self._logarithms(params)
-        matrices = expm(logarithms)
-        centred = self._centred(flow_points(points, params))
-        moved = _transform(matrices[:, :-1, :-1], matrices[:, :-1, -1] + self._centre, centred)
+        matrices, starts = _exponentials(logarithms, self.ndim), flow_points(points, params)
 
         def pullback(
             cotangent: Array, *, params: bool = True, points: bool = False, geometry: bool = False
         ) -> Gradients:
             d_params = d_points = None
             if params:
-                d_logarithms = _expm_adjoint(logarithms, _moments(cotangent, centred))
+                d_logarithms = _exponentials_adjoint(logarithms, _moments(cotangent, starts))
                 d_params = self._coordinates(duration * d_logarithms, cotangent)
             if points:
-                d_points = _transform(matrices[:, :-1, :-1].transpose(0, 2, 1), None, cotangent)
+                d_points = _transformed(matrices.transpose(0, 2, 1), cotangent)
             return Gradients(d_params, d_points)
 
-        return Flow(moved, pullback)
+        return Flow(_transformed(matrices, starts), pullback)
 
     def field(self, params: Array, points: Array) -> Array:
-        logarithms = self._logarithms(params)
-        return _transform(logarithms[:, :-1, :-1], logarithms[:, :-1, -1], self._centred(points))
+        return _transformed(self._logarithms(params), points)
 
     def field_adjoint(self, forces: Array, points: Array) -> Array:
-        return self._coordinates(_moments(forces, self._centred(points)), forces)
+        return self._coordinates(_moments(forces, points), forces)
 
     def precision(self, params: Array) -> Array:
         return params * namespace(params).asarray(0.5 / self._deviations**2, params.dtype)
@@ -149,9 +140,6 @@ class Affine(Space, kind="affine"):
             (d_logarithms[:, None] * self._generators).sum(axis=(2, 3)), like.dtype
         )
 
-    def _centred(self, points: Array) -> Array:
-        return points - namespace(points).asarray(self._centre, points.dtype)
-
     def __repr__(self) -> str:
         return f"Affine({self.bounds.tolist()}, {self.motion!r})"
 
@@ -163,9 +151,12 @@ class Pose(Warp, kind="pose"):
         self, matrix: ArrayLike, source: Grid | None = None, destination: Grid | None = None
     ) -> None:
         self.matrix = to_host(checks.finite_array(matrix, "matrix")).astype(float)
-        if self.matrix.shape not in ((2, 2), (3, 3), (4, 4)) or np.linalg.det(self.matrix) == 0:
+        if self.matrix.shape not in ((2, 2), (3, 3), (4, 4)) or not _is_invertible_affine(self.matrix):
             raise InputError("matrix must be homogeneous and invertible: 2 by 2, 3 by 3 or 4 by 4.")
         self.ndim = len(self.matrix) - 1
+        self.matrix[-1] = self.matrix[-1].round()
+        self._undo = np.linalg.inv(self.matrix)
+        self._undo[-1] = self.matrix[-1]
         self.source, self.destination = source, destination
 
     @property
@@ -176,21 +167,21 @@ class Pose(Warp, kind="pose"):
         return grid.transformed(self.matrix)
 
     def carry(self, points: Array | Grid, dtype: np.dtype, xp: Any, record: bool = False) -> Flow:
-        linear = self.matrix[None, :-1, :-1]
-
         def pullback(
             cotangent: Array, *, params: bool = True, points: bool = False, geometry: bool = False
         ) -> Gradients:
-            return Gradients(
-                points=_transform(linear.transpose(0, 2, 1), None, cotangent) if points else None
-            )
+            return Gradients(points=_transformed(self.matrix.T[None], cotangent) if points else None)
 
         if isinstance(points, Grid):
             return Flow(self.carry_grid(points).points(dtype, xp)[None], pullback)
-        return Flow(_transform(linear, self.matrix[None, :-1, -1], points), pullback)
+        return Flow(_transformed(self.matrix[None], points), pullback)
 
-    def _inverted(self) -> "Pose":
-        return Pose(np.linalg.inv(self.matrix))
+    def carry_volumes(self, points: Array) -> tuple[Array, Array]:
+        volumes = namespace(points).full(points.shape[:2], np.linalg.det(self.matrix), points.dtype)
+        return _transformed(self.matrix[None], points), volumes
+
+    def _inversion(self) -> dict[str, Any]:
+        return {"matrix": self._undo, "_undo": self.matrix}
 
     def state(self) -> dict[str, Any]:
         return {"matrix": self.matrix, "source": self.source, "destination": self.destination}
@@ -202,8 +193,13 @@ class Pose(Warp, kind="pose"):
         return f"Pose({self.matrix.round(6).tolist()})"
 
 
-def _generators(ndim: int, motion: str, radius: float) -> np.ndarray:
-    """`(dim, ndim + 1, ndim + 1)`: a basis of the logarithms, about the origin."""
+def _is_invertible_affine(matrix: np.ndarray) -> bool:
+    return np.abs(matrix[-1] - np.eye(len(matrix))[-1]).max() < 1e-6 and np.linalg.det(matrix) != 0
+
+
+def _generators(centre: np.ndarray, motion: str, radius: float) -> np.ndarray:
+    """`(dim, ndim + 1, ndim + 1)`: a basis of the logarithms."""
+    ndim = len(centre)
     unit = np.eye((ndim + 1) ** 2).reshape((ndim + 1,) * 4)
     pairs = list(combinations(range(ndim), 2))
     linear = [(unit[j, i] - unit[i, j]) / np.sqrt(2) for i, j in pairs]
@@ -213,37 +209,36 @@ def _generators(ndim: int, motion: str, radius: float) -> np.ndarray:
         linear += [unit[i, i] for i in range(ndim)] + [
             (unit[j, i] + unit[i, j]) / np.sqrt(2) for i, j in pairs
         ]
-    return np.array([unit[i, ndim] for i in range(ndim)] + [generator / radius for generator in linear])
+    generators = np.array([unit[i, ndim] for i in range(ndim)] + [generator / radius for generator in linear])
+    generators[:, :, -1] -= (generators[:, :, :-1] * centre).sum(axis=2)
+    return generators
 
 
-def _transform(linear: np.ndarray, shift: np.ndarray | None, points: Array) -> Array:
-    """Each row's `linear @ point + shift`, without BLAS, whose rounding would depend on the batch."""
-    xp, ndim = namespace(points), points.shape[2]
-    columns = xp.asarray(linear, points.dtype)[..., None]
-    moved = columns[:, :, 0] * points[:, None, :, 0]
-    for axis in range(1, ndim):
-        moved += columns[:, :, axis] * points[:, None, :, axis]
-    if shift is not None:
-        moved += xp.asarray(shift, points.dtype)[..., None]
-    return xp.ascontiguousarray(moved.transpose(0, 2, 1))
+def _transformed(matrices: np.ndarray, points: Array) -> Array:
+    """`points` under each row's matrix. A transposed one has no shift, and is the adjoint."""
+    xp, (rows, count, ndim) = namespace(points), points.shape
+    moved = xp.empty((max(rows, len(matrices)), count, ndim), points.dtype)
+    transform(len(moved), count, moved, xp.asarray(matrices, order="C"), points, (0,) * ndim, cost=2)
+    return moved
 
 
 def _moments(forces: Array, points: Array) -> np.ndarray:
-    """Σ force ⊗ (point, 1), as homogeneous matrices: the transpose of `_transform`."""
-    xp, ndim = namespace(forces), points.shape[2]
-    components = xp.ascontiguousarray(forces.transpose(0, 2, 1))
-    factors = [points[:, None, :, axis] for axis in range(ndim)] + [1]
-    sums = xp.stack([(components * factor).sum(axis=2, dtype=np.float64) for factor in factors], axis=2)
-    return np.concatenate([to_host(sums), np.zeros((len(sums), 1, ndim + 1))], axis=1)
+    """The gradient for the matrices of `_transformed`."""
+    rows, count, ndim = forces.shape
+    sums = moments.sum(rows, count, (ndim + 1) ** 2, np.float64, forces, points, (0,) * ndim, cost=4)
+    return to_host(sums).reshape(rows, ndim + 1, ndim + 1)
 
 
-def _expm_adjoint(logarithms: np.ndarray, cotangents: np.ndarray) -> np.ndarray:
-    """The gradient of ⟨cotangent, expm(logarithm)⟩, read from the exponential of a block matrix."""
-    from scipy.linalg import expm
+def _exponentials(logarithms: np.ndarray, ndim: int) -> np.ndarray:
+    powers = np.empty((2, *logarithms.shape))
+    exponentiate(logarithms, ndim, powers)
+    return powers[0]
 
+
+def _exponentials_adjoint(logarithms: np.ndarray, cotangents: np.ndarray) -> np.ndarray:
+    """The gradient of ⟨cotangent, exp(logarithm)⟩, read from the exponential of a block matrix."""
     n = logarithms.shape[1]
-    sizes = np.abs(cotangents).max(axis=(1, 2), keepdims=True) + np.finfo(float).tiny
     blocks = np.zeros((len(cotangents), 2 * n, 2 * n))
     blocks[:, :n, :n] = blocks[:, n:, n:] = logarithms.transpose(0, 2, 1)
-    blocks[:, :n, n:] = cotangents / sizes
-    return expm(blocks)[:, :n, n:] * sizes
+    blocks[:, :n, n:] = cotangents
+    return _exponentials(blocks, n - 1)[:, :n, n:]

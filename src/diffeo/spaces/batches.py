@@ -4,7 +4,7 @@ from typing import Any
 
 from diffeo.data import checks
 from diffeo.errors import InputError
-from diffeo.kernels.devices import Array
+from diffeo.kernels.devices import Array, namespace
 
 
 def checked_params(params: Any, shape: tuple[int, ...]) -> Array:
@@ -19,6 +19,11 @@ def checked_points(points: Any, ndim: int, name: str = "points") -> Array:
     if array.ndim not in (2, 3) or array.shape[-1] != ndim:
         raise InputError(f"{name} has shape {array.shape}. Pass (n, {ndim}), or a batch of those.")
     return array
+
+
+def common_rows(params: Array, points: Array) -> Array:
+    """`params` with a row for each of the points' rows, if those are more."""
+    return namespace(params).repeat(params, len(points), axis=0) if len(points) > len(params) else params
 
 
 def batch_size(*arrays: tuple[Array, int]) -> int | None:

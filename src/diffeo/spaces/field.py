@@ -10,12 +10,13 @@ from diffeo.data.image import Image
 from diffeo.data.interpolation import Sampler
 from diffeo.errors import InputError
 from diffeo.kernels.devices import Array, kernel_ready, namespace
+from diffeo.kernels.displacements import displace, pull_back, undisplace
 from diffeo.spaces.space import Flow, Gradients
 from diffeo.spaces.warp import Warp
 
-_NEWTON_STEPS = 60
 # Errors of the inverse, in samples: where it stops, and where it gives up.
 _CLOSE, _TOO_FAR = 1e-4, 0.1
+_ROUNDINGS = 4  # Of the largest coordinate: no inverse can be closer.
 
 
 class FieldWarp(Warp, kind="field"):
@@ -40,7 +41,10 @@ class FieldWarp(Warp, kind="field"):
         checks.finite_array(displacements.array, "The displacement field")
         self.displacements, self.inverted, self.ndim = displacements, inverted, displacements.ndim
         self.source, self.destination = source or displacements.grid, destination or displacements.grid
-        self._sampler = Sampler(displacements.grid)
+        grid = displacements.grid
+        self._sampler, self._spacing = Sampler(grid), float(grid.spacing.min())
+        self._reach = float(np.abs(grid.bounds).max())
+        self._fields: dict[Any, Array] = {}  # As kernels read them, for each precision and device.
 
     @property
     def arrays(self) -> tuple[Array, ...]:
@@ -48,64 +52,39 @@ class FieldWarp(Warp, kind="field"):
 
     def carry(self, points: Array | Grid, dtype: np.dtype, xp: Any, record: bool = False) -> Flow:
         given = points.points(dtype, xp)[None] if isinstance(points, Grid) else points
-        field = kernel_ready(self.displacements.channels(), dtype, xp)[None]
-        flat = given.reshape(-1, self.ndim)
-        moved = self._preimages(field, flat) if self.inverted else self._displaced(field, flat)
+        if (field := self._fields.get((dtype, xp is np))) is None:
+            channels = self._sampler.widened(kernel_ready(self.displacements.channels_first, dtype, xp))
+            field = self._fields[dtype, xp is np] = channels.reshape(self.ndim, -1)
+        placement, moved = self._sampler.placement(given), xp.empty(given.shape, dtype)
+        if self.inverted:
+            self._solve(moved, (field, given, *placement))
+        else:
+            displace(*given.shape[:2], moved, field, given, *placement)
 
         def pullback(
             cotangent: Array, *, params: bool = True, points: bool = False, geometry: bool = False
         ) -> Gradients:
             if not points:
                 return Gradients()
-            jacobians = self._jacobians(field, moved if self.inverted else flat)
-            if self.inverted:
-                jacobians = _safe_inverses(jacobians)
-            rows = jacobians.reshape(*given.shape, self.ndim)
-            return Gradients(points=(cotangent[..., None] * rows).sum(axis=-2))
+            found, where = xp.empty(cotangent.shape, dtype), moved if self.inverted else given
+            pull_back(*found.shape[:2], found, cotangent, self.inverted, field, where, *placement)
+            return Gradients(points=found)
 
-        return Flow(moved.reshape(given.shape), pullback)
+        return Flow(moved, pullback)
 
-    def _inverted(self) -> "FieldWarp":
-        return self.replace(inverted=not self.inverted)
+    def _inversion(self) -> dict[str, Any]:
+        return {"inverted": not self.inverted}
 
-    def _displaced(self, field: Array, points: Array) -> Array:
-        return kernel_ready(points + self._sampler.sample(field, points[None])[0].T, None, namespace(points))
-
-    def _jacobians(self, field: Array, points: Array) -> Array:
-        xp = namespace(points)
-        ones = xp.ones((1, 1, len(points)), points.dtype)
-        rows = [
-            self._sampler.points_gradient(field[:, k : k + 1], points[None], ones)[0]
-            for k in range(self.ndim)
-        ]
-        return xp.stack(rows, axis=1) + xp.eye(self.ndim, dtype=points.dtype)
-
-    def _preimages(self, field: Array, targets: Array) -> Array:
-        """Solve x + u(x) = target. Each point halves its own step when that does not bring it closer."""
-        xp, grid = namespace(targets), self.displacements.grid
-        close = max(_CLOSE * grid.spacing.min(), 4 * np.finfo(targets.dtype).eps * np.abs(grid.bounds).max())
-        found = 2 * targets - self._displaced(field, targets)
-        misses = self._displaced(field, found) - targets
-        errors, steps = xp.linalg.norm(misses, axis=1), xp.ones((len(found), 1), targets.dtype)
-        for _ in range(_NEWTON_STEPS):
-            active = xp.flatnonzero(errors > close)
-            if len(active) == 0:
-                break
-            inverses = _safe_inverses(self._jacobians(field, found[active]))
-            trial = found[active] - steps[active] * (inverses * misses[active, None]).sum(axis=2)
-            trial_misses = self._displaced(field, trial) - targets[active]
-            trial_errors = xp.linalg.norm(trial_misses, axis=1)
-            # A step that has shrunk to nothing is stuck on a crease between samples. Push it over.
-            taken = (trial_errors < errors[active]) | (steps[active, 0] < 0.05)
-            steps[active] = xp.where(taken[:, None], 1, steps[active] / 2)
-            for array, new in ((found, trial), (misses, trial_misses), (errors, trial_errors)):
-                array[active[taken]] = new[taken]
-        if lost := int((errors > _TOO_FAR * grid.spacing.min() + close).sum()):
+    def _solve(self, found: Array, problem: tuple[Any, ...]) -> None:
+        xp, dtype = namespace(found), found.dtype
+        close = max(_CLOSE * self._spacing, _ROUNDINGS * float(np.finfo(dtype).eps) * self._reach)
+        squares = xp.empty(found.shape[:2], dtype)
+        undisplace(*squares.shape, found, squares, dtype.type(close**2), *problem, cost=40)
+        if lost := int(xp.count_nonzero(squares > (_TOO_FAR * self._spacing + close) ** 2)):
             raise InputError(
                 f"The displacement field folds, so {lost} points have no inverse. "
                 "Use the inverse field of the program that wrote it."
             )
-        return found
 
     def state(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in ("displacements", "inverted", "source", "destination")}
@@ -123,11 +102,3 @@ def displacements(warp: Warp, grid: Grid) -> Image:
     xp, dtype = namespace(*warp.arrays), np.result_type(checks.float_type(*warp.arrays), grid.precision)
     offsets = warp.carry(grid, dtype, xp).moved[0] - grid.points(np.float64, xp)
     return Image(offsets.reshape(*grid.shape, -1), grid, channel_axis=-1)
-
-
-def _safe_inverses(matrices: Array) -> Array:
-    """Inverses, with the identity in place of those that do not exist."""
-    xp = namespace(matrices)
-    regular = xp.abs(xp.linalg.det(matrices)) > 1e-6
-    identity = xp.eye(matrices.shape[1], dtype=matrices.dtype)
-    return xp.linalg.inv(xp.where(regular[:, None, None], matrices, identity))

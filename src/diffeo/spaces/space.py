@@ -14,7 +14,7 @@ from diffeo.data.grid import Grid
 from diffeo.data.storable import Storable
 from diffeo.errors import InputError
 from diffeo.kernels.devices import Array, kernel_ready, namespace
-from diffeo.spaces.batches import batch_size, checked_params, checked_points
+from diffeo.spaces.batches import batch_size, checked_params, checked_points, common_rows
 
 if TYPE_CHECKING:
     from diffeo.spaces.warp import Exponential
@@ -39,6 +39,29 @@ class Flow(NamedTuple):
 
     moved: Array
     pullback: Pullback
+
+    def jacobians(self) -> Array:
+        """`(batch, n, ndim, ndim)`, a row for each reverse pass."""
+        xp, ndim = namespace(self.moved), self.moved.shape[2]
+        found = xp.empty((*self.moved.shape, ndim), self.moved.dtype)
+        for axis in range(ndim):
+            seed = xp.zeros(self.moved.shape, self.moved.dtype)
+            seed[..., axis] = 1
+            found[:, :, axis] = self.pullback(seed, params=False, points=True).points
+        return found
+
+    def volumes(self) -> tuple[Array, Array]:
+        """The moved points, and the `(batch, n)` determinants of their Jacobians."""
+        return self.moved, _determinants(self.jacobians(), tuple(range(self.moved.shape[2])))
+
+
+def _determinants(matrices: Array, columns: tuple[int, ...]) -> Array:
+    """Of the last rows and these columns. Up to 3 by 3, cofactors are many times quicker than LAPACK."""
+    row = matrices[..., -len(columns), :]
+    if len(columns) == 1:
+        return row[..., columns[0]]
+    minors = (_determinants(matrices, columns[:k] + columns[k + 1 :]) for k in range(len(columns)))
+    return sum((-1) ** k * row[..., columns[k]] * minor for k, minor in enumerate(minors))
 
 
 class Space(Storable, ABC):
@@ -71,9 +94,9 @@ class Space(Storable, ABC):
         params, points = checked_params(params, self.shape), checked_points(points, self.ndim)
         batch = batch_size((params, len(self.shape)), (points, 2))
         xp, dtype = namespace(params, points), checks.float_type(params, points)
-        rows = xp.broadcast_to(xp.asarray(params), (batch or 1, *self.shape))
-        where = points if points.ndim == 3 else points[None]
-        velocities = self.field(kernel_ready(rows, dtype, xp), kernel_ready(where, dtype, xp))
+        where = kernel_ready(points if points.ndim == 3 else points[None], dtype, xp)
+        rows = kernel_ready(params, dtype, xp).reshape(-1, *self.shape)
+        velocities = self.field(common_rows(rows, where), where)
         return velocities[0] if batch is None else velocities
 
     def energy(self, params: ArrayLike) -> Array:
@@ -121,6 +144,10 @@ class Space(Storable, ABC):
         A `Grid` stands for its points, and lets the space exploit their regularity; it has no gradient.
         `steps` freezes the step counts. `record` says that the pullback will be called, so work may be kept.
         """
+
+    def flow_volumes(self, params: Array, points: Array, time: float, inverse: bool) -> tuple[Array, Array]:
+        """`Flow.volumes`, to which a space may know a shorter way."""
+        return self.flow(params, points, time=time, inverse=inverse, record=True).volumes()
 
     @abstractmethod
     def field(self, params: Array, points: Array) -> Array:

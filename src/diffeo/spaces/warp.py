@@ -1,6 +1,5 @@
 """Warps: exponentials of parameters, and their compositions."""
 
-import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, Self
@@ -17,8 +16,10 @@ from diffeo.data.shape import Shape
 from diffeo.data.storable import Storable
 from diffeo.errors import InputError
 from diffeo.kernels.devices import Array, kernel_ready, namespace, to_host
-from diffeo.spaces.batches import checked_params, checked_points, common_batch
+from diffeo.spaces.batches import checked_params, checked_points, common_batch, common_rows
 from diffeo.spaces.space import Flow, Gradients, Space
+
+_POINTS_AT_ONCE = 2**19  # For a Jacobian map, whose reverse passes keep many numbers for each point.
 
 
 class Warp(Storable, ABC):
@@ -36,6 +37,10 @@ class Warp(Storable, ABC):
     def carry(self, points: Array | Grid, dtype: np.dtype, xp: Any, record: bool = False) -> Flow:
         """`Space.flow` for this warp, on trusted `(batch or 1, n, ndim)` points of `dtype`, or a grid."""
 
+    def carry_volumes(self, points: Array) -> tuple[Array, Array]:
+        """`Space.flow_volumes` for this warp."""
+        return self.carry(points, points.dtype, namespace(points), record=True).volumes()
+
     def carry_grid(self, grid: Grid) -> Grid | None:
         """Where `grid` goes, if its samples still form a grid there."""
         return None
@@ -46,11 +51,18 @@ class Warp(Storable, ABC):
         """The arrays that define the warp. With the points, they decide the precision and the device."""
 
     @abstractmethod
-    def _inverted(self) -> "Warp": ...
+    def _inversion(self) -> dict[str, Any]:
+        """The attributes in which the inverse map differs."""
+
+    def _changed(self, **attributes: Any) -> Self:
+        """`replace` for trusted attributes, without the cost of checking the others again."""
+        warp = object.__new__(type(self))
+        warp.__dict__ = self.__dict__ | attributes
+        return warp
 
     @property
-    def inverse(self) -> "Warp":
-        return self._inverted().between(self.destination, self.source)
+    def inverse(self) -> Self:
+        return self._changed(source=self.destination, destination=self.source, **self._inversion())
 
     def at(self, time: float) -> "Warp":
         """The warp after `time`, which may be any real number. 0 is the identity and 1 is this warp."""
@@ -58,9 +70,7 @@ class Warp(Storable, ABC):
 
     def between(self, source: Grid | None, destination: Grid | None) -> Self:
         """The same map, remembering the grids of the data it comes from and goes to."""
-        warp = copy.copy(self)
-        warp.source, warp.destination = source, destination
-        return warp
+        return self._changed(source=source, destination=destination)
 
     def __matmul__(self, first: "Warp") -> "Composition":
         if not isinstance(first, Warp):
@@ -89,30 +99,31 @@ class Warp(Storable, ABC):
             seed = kernel_ready(seed, moved.dtype, namespace(moved)).reshape(flow.moved.shape)
             found = flow.pullback(seed, points=True, geometry=geometry)
             d_params, d_geometry = self._summed_over_batch(found)
-            return (d_params, found.points.sum(axis=0) if shared else found.points, d_geometry)[
-                : 2 + geometry
-            ]
+            d_points = _total(found.points) if shared else found.points
+            return (d_params, d_points, d_geometry) if geometry else (d_params, d_points)
 
         return moved, pullback
 
     def jacobian(self, points: ArrayLike) -> Array:
         """`(n, ndim, ndim)`: entry `[k, i, j]` is the derivative of output i by input j at point k."""
         flow, batched, _ = self._flow(points, record=True)
-        xp = namespace(flow.moved)
-        jacobians = xp.empty((*flow.moved.shape, self.ndim), flow.moved.dtype)
-        for axis in range(self.ndim):
-            seed = xp.zeros_like(flow.moved)
-            seed[..., axis] = 1
-            jacobians[:, :, axis] = flow.pullback(seed, params=False, points=True).points
-        return jacobians if batched else jacobians[0]
+        return flow.jacobians() if batched else flow.jacobians()[0]
 
     def jacobian_map(self, grid: Grid | None = None) -> Image:
         """The Jacobian determinant on `grid` (default: the source's): above 1 where the warp expands."""
         grid = grid or self.source
         if grid is None or self.batch is not None:
             raise InputError("A Jacobian map needs a single warp and a grid. Pass grid=.")
-        jacobians = self.jacobian(grid.points(grid.precision))
-        return Image(namespace(jacobians).linalg.det(jacobians).reshape(grid.shape), grid)
+        if not isinstance(grid, Grid) or grid.ndim != self.ndim:
+            raise InputError(f"grid must be a {self.ndim}-dimensional Grid, but is {grid!r}.")
+        xp = namespace(*self.arrays)
+        dtype = np.result_type(checks.float_type(*self.arrays), grid.precision)
+        volumes, lines = xp.empty(grid.shape, dtype), max(_POINTS_AT_ONCE * grid.shape[0] // grid.size, 1)
+        for start in range(0, grid.shape[0], lines):
+            slab = slice(start, start + lines)
+            found = self.carry_volumes(grid.points(dtype, xp, slab)[None])[1]
+            volumes[slab] = found.reshape(-1, *grid.shape[1:])
+        return Image(volumes, grid)
 
     def apply(
         self,
@@ -144,7 +155,7 @@ class Warp(Storable, ABC):
         exact = thing.array.dtype == np.float64 and checks.float_type(*self.arrays) == np.float64
         dtype = np.result_type(np.float64 if exact else np.float32, grid.precision, thing.grid.precision)
         origins = self.inverse.carry(grid, dtype, xp).moved
-        values = resample(xp.asarray(thing.channels())[None], thing.grid, origins, interpolation, outside)
+        values = resample(xp.asarray(thing.channels_first)[None], thing.grid, origins, interpolation, outside)
         values = values.reshape(len(values), -1, *grid.shape)
         moved = values[:, 0] if thing is not data else [thing.with_channels(row, grid) for row in values]
         return moved[0] if self.batch is None else moved
@@ -158,9 +169,9 @@ class Warp(Storable, ABC):
     def _flow(self, points: ArrayLike, record: bool = False) -> tuple[Flow, bool, bool]:
         """The flow of users' points; whether the result has a batch axis; whether the points lack one."""
         array = checked_points(points, self.ndim)
-        shared = array.ndim == 2
-        batch = common_batch(self.batch, None if shared else len(array))
-        xp, dtype = namespace(array, *self.arrays), checks.float_type(array, *self.arrays)
+        shared, arrays = array.ndim == 2, (array, *self.arrays)
+        batch = self.batch if shared else common_batch(self.batch, len(array))
+        xp, dtype = namespace(*arrays), checks.float_type(*arrays)
         rows = kernel_ready(array[None] if shared else array, dtype, xp)
         return self.carry(rows, dtype, xp, record), batch is not None, shared
 
@@ -168,8 +179,12 @@ class Warp(Storable, ABC):
         """The gradients for parameters and geometry, in the shapes of those."""
         d_params, _, d_geometry = gradients
         if d_params is not None and self.batch is None:
-            d_params = d_params.sum(axis=0)
-        return d_params, None if d_geometry is None else d_geometry.sum(axis=0)
+            d_params = _total(d_params)
+        return d_params, None if d_geometry is None else _total(d_geometry)
+
+
+def _total(rows: Array) -> Array:
+    return rows[0] if len(rows) == 1 else rows.sum(axis=0)
 
 
 class Exponential(Warp, kind="exponential"):
@@ -196,20 +211,22 @@ class Exponential(Warp, kind="exponential"):
         return (self.params,)
 
     def carry(self, points: Array | Grid, dtype: np.dtype, xp: Any, record: bool = False) -> Flow:
-        rows = kernel_ready(self.params, dtype, xp).reshape(-1, *self.space.shape)
-        if not isinstance(points, Grid) and len(points) > len(rows):
-            rows = xp.repeat(rows, len(points), axis=0)
+        rows = self._rows(points, dtype, xp)
         return self.space.flow(rows, points, time=self.time, inverse=self.inverted, record=record)
 
-    def _inverted(self) -> "Exponential":
-        warp = copy.copy(self)
-        warp.inverted = not self.inverted
-        return warp
+    def carry_volumes(self, points: Array) -> tuple[Array, Array]:
+        rows = self._rows(points, points.dtype, namespace(points))
+        return self.space.flow_volumes(rows, points, self.time, self.inverted)
 
-    def at(self, time: float) -> "Exponential":
-        warp = copy.copy(self)
-        warp.time = self.time * checks.number(time, "time")
-        return warp
+    def _rows(self, points: Array | Grid, dtype: np.dtype, xp: Any) -> Array:
+        rows = kernel_ready(self.params[None] if self.batch is None else self.params, dtype, xp)
+        return rows if isinstance(points, Grid) else common_rows(rows, points)
+
+    def _inversion(self) -> dict[str, Any]:
+        return {"inverted": not self.inverted}
+
+    def at(self, time: float) -> Self:
+        return self._changed(time=self.time * checks.number(time, "time"))
 
     def state(self) -> dict[str, Any]:
         keys = ("space", "params", "time", "inverted", "source", "destination")
@@ -235,7 +252,7 @@ class Composition(Warp, kind="composition"):
 
     @property
     def arrays(self) -> tuple[Array, ...]:
-        return tuple(array for part in self.parts for array in part.arrays)
+        return tuple([array for part in self.parts for array in part.arrays])
 
     def carry(self, points: Array | Grid, dtype: np.dtype, xp: Any, record: bool = False) -> Flow:
         pullbacks = []
@@ -258,8 +275,15 @@ class Composition(Warp, kind="composition"):
 
         return Flow(points, pullback)
 
-    def _inverted(self) -> "Composition":
-        return Composition(tuple(part.inverse for part in reversed(self.parts)))
+    def carry_volumes(self, points: Array) -> tuple[Array, Array]:
+        product: Any = 1
+        for part in reversed(self.parts):
+            points, volumes = part.carry_volumes(points)
+            product = product * volumes
+        return points, product
+
+    def _inversion(self) -> dict[str, Any]:
+        return {"parts": tuple([part.inverse for part in reversed(self.parts)])}
 
     def _summed_over_batch(self, gradients: Gradients) -> tuple[Any, Any]:
         each = zip(self.parts, gradients.params, gradients.geometry, strict=True)

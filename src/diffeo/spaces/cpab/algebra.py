@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from diffeo.errors import LimitError
-from diffeo.kernels.devices import Array, namespace, on_gpu
+from diffeo.kernels.devices import Array, namespace
 from diffeo.kernels.products import dense_product, sparse_product
 from diffeo.kernels.threads import serial_blas
 
@@ -26,7 +26,7 @@ class Constant:
         self._copies: dict[Any, Array] = {}
 
     def like(self, example: Array) -> Array:
-        key = example.dtype, example.device.id if on_gpu(example) else None
+        key = example.dtype if isinstance(example, np.ndarray) else (example.dtype, example.device.id)
         if (copy := self._copies.get(key)) is None:
             dtype = example.dtype if self._cast else None
             copy = self._copies[key] = namespace(example).asarray(self.array, dtype, order="C")

@@ -5,14 +5,8 @@ from functools import cached_property
 import numpy as np
 
 from diffeo.kernels.devices import Array, namespace
-from diffeo.kernels.intervals import (
-    crossing_gradients,
-    crossing_times,
-    glide,
-    glide_back,
-    sum_pieces,
-    tabulate,
-)
+from diffeo.kernels.interval_tables import sum_pieces, tabulate
+from diffeo.kernels.intervals import glide, glide_back
 from diffeo.spaces.cpab.algebra import Constant
 from diffeo.spaces.cpab.tessellation import Back, Scheme, Tessellation
 
@@ -29,17 +23,20 @@ class Intervals(Tessellation):
         return Constant(self.knots[0])
 
     @cached_property
-    def _pieces(self) -> tuple[Constant, Constant, float]:
-        """The knots at each piece's ends, their positions, and one over the width if that is even."""
-        ends = np.stack([np.arange(-1, self.size), np.arange(self.size + 1)]).clip(0, self.size - 1)
+    def _per_width(self) -> float:
+        """One over the width of the intervals, or zero if they are unequal."""
         even = np.array_equal(self.knots[0], np.linspace(self.knots[0][0], self.knots[0][-1], self.size))
-        return Constant(ends), Constant(self.knots[0][ends]), 1 / self.sides[0] if even else 0.0
+        return 1 / self.sides[0] if even else 0.0
 
     def weights(self, points: Array) -> tuple[Array, Array]:
         xp, knots, x = namespace(points), self._knots.like(points), points[..., 0]
-        before = xp.searchsorted(knots[1:-1], x, side="right")
-        share = xp.clip((x - knots[before]) / (knots[before + 1] - knots[before]), 0, 1)
-        return xp.stack([before, before + 1], axis=1).astype(np.int32), xp.stack([1 - share, share], axis=1)
+        nodes, weights = (xp.empty((len(x), 2, x.shape[1]), dtype) for dtype in (np.int32, x.dtype))
+        nodes[:, 0] = before = xp.searchsorted(knots[1:-1], x, side="right")
+        nodes[:, 1] = after = before + 1
+        low, high = knots[before], knots[after]
+        weights[:, 1] = share = (xp.minimum(xp.maximum(x, low), high) - low) / (high - low)
+        weights[:, 0] = 1 - share
+        return nodes, weights
 
     def integrate(
         self,
@@ -51,31 +48,23 @@ class Intervals(Tessellation):
         record: bool,
     ) -> tuple[Array, Back]:
         xp, dtype, (rows, size), count = namespace(values), values.dtype, values.shape, points.shape[1]
-        knots, ends, per_width = self._pieces
-        field = (values if time == 1 else values * time).take(knots.like(values), axis=1), ends.like(values)
-        moved, times, tables = (
-            xp.empty((rows, count), dtype),
-            xp.empty((rows, size + 1), dtype),
-            xp.empty((2, rows, 4 * size + 4), dtype),
-        )
-        crossing_times(rows, size + 1, *field, times)
-        tabulate(rows, size + 1, *field, times, times.cumsum(axis=1, dtype=np.float64), tables)
-        line, x = (tables, dtype.type(per_width)), points.reshape(len(points), count)
-        glide(rows, count, x, moved, *line, cost=5)
+        duration, per_width, width = dtype.type(time), dtype.type(self._per_width), 4 * (size + 1)
+        tables, clocks = xp.empty((2, rows, width), dtype), xp.empty((rows, size))
+        tabulate(rows, 1, tables, clocks, values, self._knots.like(values), duration, cost=15 * size)
+
+        def run(recorded: bool) -> tuple[Array, Array]:
+            moved, paths = xp.empty((rows, count, 1), dtype), xp.empty((rows, 3 * recorded, count), dtype)
+            glide(rows, count, points, moved, paths, tables, per_width, cost=5)
+            return moved, paths
+
+        moved, kept = run(record)
 
         def back(cotangent: Array, wanted: bool) -> tuple[Array, Array]:
-            d_points, crossings, d_values = (
-                xp.empty_like(moved),
-                xp.empty_like(field[0]),
-                xp.empty_like(values),
-            )
-            path = x, cotangent.reshape(rows, count), d_points, *line
-            sums = glide_back.sum(rows, count, 4 * size + 4, np.float64, *path).reshape(rows, -1, 4)
-            # Where paths have all ended, their flux leaves rounding, which a slow interval would amplify.
-            changes = sums[..., 2] - sums[..., 3]
-            flux, noise = changes.cumsum(axis=1), 1e-14 * xp.abs(changes).sum(axis=1)
-            crossing_gradients(rows, size + 1, *field, times, crossings)
-            sum_pieces(rows, size, sums, flux, noise, crossings, d_values)
-            return d_values if time == 1 else d_values * time, d_points[..., None]
+            d_values, d_points = xp.empty((rows, size), dtype), xp.empty(moved.shape, dtype)
+            arrays = points, cotangent, d_points, kept if record else run(True)[1], tables
+            sums = glide_back.sum(rows, count, width * wanted, np.float64, *arrays, per_width)
+            if wanted:
+                sum_pieces(rows, 1, d_values, sums, tables, duration, cost=15 * size)
+            return d_values, d_points
 
-        return moved[..., None], back
+        return moved, back

@@ -195,6 +195,11 @@ class CPAB(Space, kind="cpab"):
 
         return Flow(moved, pullback)
 
+    def flow_volumes(self, params: Array, points: Array, time: float, inverse: bool) -> tuple[Array, Array]:
+        values, duration = self._basis.expand(params), -time if inverse else time
+        found = self.tessellation.volumes(values, points, duration, self._scheme)
+        return found or super().flow_volumes(params, points, time, inverse)
+
     def field(self, params: Array, points: Array) -> Array:
         values = self._basis.expand(params).reshape(len(params), -1, self.ndim)
         found = namespace(params).empty((len(params), *points.shape[1:]), params.dtype)

@@ -148,6 +148,12 @@ class Tessellation(ABC):
     ) -> tuple[Array, Back]:
         """The `(batch, n, ndim)` moved points and their pullback."""
 
+    def volumes(
+        self, values: Array, points: Array, time: float, scheme: Scheme
+    ) -> tuple[Array, Array] | None:
+        """`Flow.volumes`, if there is a way without reverse passes."""
+        return None
+
 
 def lattice_points(axes: Any) -> np.ndarray:
     return np.stack(np.meshgrid(*axes, indexing="ij", copy=False), axis=-1).reshape(-1, len(axes))

@@ -26,8 +26,6 @@ _CENTRES: dict[str, list[tuple[int, ...]]] = {
     "crossed": [(0, 1)],
     "twenty-four": [(0, 1, 2), (1, 2), (0, 2), (0, 1)],
 }
-_TRACE: tuple[Any, Any] = tracing.trace, tracing.trace_back
-_DRAFT: tuple[Any, Any] = midpoint.step, midpoint.step_back
 
 
 class Triangulation(Tessellation):
@@ -101,25 +99,44 @@ class Triangulation(Tessellation):
     ) -> tuple[Array, Back]:
         xp, dtype, rows, count = namespace(values), values.dtype, len(values), points.shape[1]
         steps = self.steps(values, time, scheme) if steps is None else steps
-        settings = xp.asarray(steps, np.int64), dtype.type(time), self._frame(values, scheme), self._kinds
-        forward, backward = _DRAFT if scheme.draft else _TRACE
+        settings = self._settings(values, time, steps, scheme)
 
-        def run(length: int) -> tuple[Array, Array]:
-            shape = rows, length * (1 + scheme.draft), count, self.ndim
+        def run(recorded: bool) -> tuple[Array, Array]:
+            shape = rows, (1 + scheme.draft) * max(steps.tolist()) if recorded else 0, count, self.ndim
             limits.TRAIL.check(math.prod(shape), "The gradient of this flow", "Pass fewer points at a time.")
             moved, trail = xp.empty((rows, count, self.ndim), dtype), xp.empty(shape, dtype)
-            forward(rows, count, values, points, moved, trail, *settings, cost=30)
+            if scheme.draft:
+                midpoint.step(rows, count, values, points, moved, trail, *settings, cost=30)
+            else:
+                no_dilations = xp.empty((0, 0), dtype)
+                tracing.trace(rows, count, values, points, moved, trail, *settings, no_dilations, cost=30)
             return moved, trail
 
-        moved, kept = run(int(steps.max()) if record else 0)
+        moved, kept = run(record)
 
         def back(cotangent: Array, wanted: bool) -> tuple[Array, Array]:
-            trail, d_points = kept if record else run(int(steps.max()))[1], xp.empty_like(moved)
+            trail, d_points = kept if record else run(True)[1], xp.empty(moved.shape, dtype)
             path = values, cotangent, d_points, trail, *settings
-            size = values.shape[1] if wanted else 0
-            return backward.sum(rows, count, size, dtype, *path, cost=60), d_points
+            kernel: Any = midpoint.step_back if scheme.draft else tracing.trace_back
+            return kernel.sum(rows, count, values.shape[1] * wanted, dtype, *path, cost=60), d_points
 
         return moved, back
+
+    def volumes(
+        self, values: Array, points: Array, time: float, scheme: Scheme
+    ) -> tuple[Array, Array] | None:
+        if scheme.draft:
+            return None
+        xp, dtype, shape = namespace(values), values.dtype, (len(values), *points.shape[1:])
+        moved, dilations = xp.empty(shape, dtype), xp.empty(shape[:2], dtype)
+        settings = self._settings(values, time, self.steps(values, time, scheme), scheme)
+        no_trail = xp.empty((shape[0], 0, *shape[1:]), dtype)
+        tracing.trace(*shape[:2], values, points, moved, no_trail, *settings, dilations, cost=30)
+        return moved, xp.exp(dilations)
+
+    def _settings(self, values: Array, time: float, steps: np.ndarray, scheme: Scheme) -> tuple[Any, ...]:
+        counts = namespace(values).asarray(steps, np.int64)
+        return counts, values.dtype.type(time), self._frame(values, scheme), self._kinds
 
     @cached_property
     def _neighbours(self) -> Constant:
