@@ -7,7 +7,8 @@ import pytest
 
 import diffeo
 from diffeo.errors import InputError
-from diffeo.io import spreadsheet, tables
+from diffeo.io import spreadsheet
+from diffeo.io.tables import columns
 
 POINTS = [[1.5, 20.25], [3.0, -4.5], [0.25, 6.0]]
 TIMES = np.linspace(0, 1, 40)
@@ -102,6 +103,16 @@ def test_ages_are_told_from_heights_that_also_rise(saved, rng, timed):
     assert signals[0].bounds.tolist() == [[1, 18] if timed else [0, 9]]
 
 
+def test_a_last_column_of_text_is_no_sample(saved):
+    found = diffeo.read_many(saved("name,t1,t2,t3,remark\nann,1,5,2,ill\nbo,4,2,6,\ncy,7,3,1,late\n"))
+    assert {s.name: s.array.tolist() for s in found} == {"ann": [1, 5, 2], "bo": [4, 2, 6], "cy": [7, 3, 1]}
+
+
+def test_spellings_of_one_label_are_one_group(saved):
+    path = saved("name,group\nZoé,Male\nb,male.\nc,Aa\nd,aa\n")
+    assert columns.read_labels(path, ["Zoe\u0301", "b", "c", "d"]) == ["Male", "Male", "Aa", "aa"]
+
+
 def test_unequal_lengths_gaps_and_uneven_times(saved):
     first, second = diffeo.read_many(saved("age,a,b\n1,5,\n1.5,,2\n3,7,3\n4,8,4\n6,,1\n"))
     np.testing.assert_array_equal(first, [5, np.nan, 7, 8])
@@ -148,6 +159,8 @@ def test_ambiguity_is_named_with_the_option_that_settles_it(saved, text, option,
         ("date,a,b\n01/02/2024,1,2\n02/02/2024,2,3\n03/02/2024,4,5\n", "2024-01-31"),
         ("id,t,v\na,0,#DIV/0!\na,1,2\nb,0,1\nb,1,2\n", "Line 2 has '#DIV/0!'"),
         ("time,a\n#REF!,1\n1,2\n2,3\n3,1\n", "#REF!"),
+        ("date,a,b\n13 Jan 2024,1,2\n14 Jan 2024,2,3\n15 Jan 2024,4,5\n", "2024-01-31"),
+        ("x,y\n1,2\n3,4_0\n5,6\n", "Line 3 has '4_0'"),
         ("x,y\n", "no numbers"),
         ("\n\n", "empty"),
     ],
@@ -203,11 +216,11 @@ def test_names_never_become_formulas(tmp_path):
 
 def test_named_columns_and_labels(saved):
     path = saved("Doses\n,Dose (mg),note,Effect\n0,1,a,5\n1,2,b,\n2,2,c,7\n")
-    np.testing.assert_array_equal(tables.read_columns(path, [None, None]), [[1, 2, 2], [5, np.nan, 7]])
-    np.testing.assert_array_equal(tables.read_columns(path, ["dose"]), [[1, 2, 2]])
+    np.testing.assert_array_equal(columns.read_columns(path, [None, None]), [[1, 2, 2], [5, np.nan, 7]])
+    np.testing.assert_array_equal(columns.read_columns(path, ["dose"]), [[1, 2, 2]])
     with pytest.raises(InputError, match=r"Dose \(mg\), Effect"):
-        tables.read_columns(path, [None])
+        columns.read_columns(path, [None])
     path = saved("group;file\nf;b.nii.gz\nm;scans/a.nii.gz\nm;other\n")
-    assert tables.read_labels(path, ["a", "b"]) == ["m", "f"]
+    assert columns.read_labels(path, ["a", "b"]) == ["m", "f"]
     with pytest.raises(InputError, match="none or several: c"):
-        tables.read_labels(path, ["a", "c"])
+        columns.read_labels(path, ["a", "c"])

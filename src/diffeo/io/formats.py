@@ -103,7 +103,7 @@ def read_items(path: Path, many: bool, options: dict[str, Any]) -> list[Data]:
     name = name_of(path)
     if len(items) == 1 and not many:
         return [items[0].replace(name=name)]
-    return [item.replace(name=item.name or f"{name}-{k + 1}") for k, item in enumerate(items)]
+    return [item if item.name else item.replace(name=f"{name}-{k + 1}") for k, item in enumerate(items)]
 
 
 def read_data(path: str | os.PathLike[str], **options: Any) -> Data:

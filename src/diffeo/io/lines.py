@@ -50,10 +50,12 @@ def coordinates(lines: Sequence[Line], widths: Sequence[int] = (2, 3)) -> np.nda
     return np.array(rows).reshape(-1, widths[0])
 
 
-def spaced(rows: np.ndarray) -> list[str]:
+def spaced(rows: np.ndarray, prefix: str = "") -> list[str]:
     """One line a row, with every digit kept."""
-    return [" ".join(map(str, row)) for row in rows.tolist()]
+    line = prefix + " ".join(["%r"] * rows.shape[1]) + "\n"
+    return (line * len(rows) % tuple(rows.ravel().tolist())).splitlines()
 
 
 def write_lines(path: Path, lines: Sequence[str]) -> None:
+    """A line break inside one of `lines`, such as a name's, becomes a space."""
     path.write_bytes("".join(" ".join(line.splitlines()) + "\n" for line in lines).encode(errors="replace"))

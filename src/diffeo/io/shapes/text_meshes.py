@@ -1,7 +1,7 @@
 """OBJ and OFF. VTK has no reader for OFF, and its reader of OBJ splits vertices along texture seams."""
 
+import re
 from collections.abc import Sequence
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -9,63 +9,72 @@ import numpy as np
 from diffeo.data.coerce import Data
 from diffeo.data.shape import Shape
 from diffeo.errors import InputError
-from diffeo.io.lines import Line, coordinates, read_lines, spaced, write_lines
-from diffeo.io.reading import Options
+from diffeo.io.lines import spaced, write_lines
+from diffeo.io.reading import Options, read_text
 from diffeo.io.shapes.meshes import in_three_dimensions, mesh_shape
+
+_OBJ_LINE = re.compile(r"^[ \t]*([vfl][ \t].*)", re.MULTILINE)
+_OFF_HEADER = re.compile(r"\s*\w*OFF\s+(\d+)[ \t]+(\d+).*", re.IGNORECASE)
 
 
 def read(path: Path, options: Options) -> list[Data]:
-    lines = [Line(line.number, text) for line in read_lines(path) if (text := line.text.partition("#")[0])]
-    points, faces, curves = _read_obj(lines) if path.suffix.lower() == ".obj" else _read_off(lines)
-    triangles = [(face[0], *edge) for face in faces for edge in pairwise(face[1:])]
-    segments = [edge for curve in curves for edge in pairwise(curve)]
-    return [mesh_shape(path, points, np.array(triangles or segments))]
+    # Spaces part the numbers, so a comma is a decimal mark.
+    text = re.sub("#.*", "", read_text(path).replace("\r", "\n").replace(",", "."))
+    points, cells = _read_obj(text) if path.suffix.lower() == ".obj" else _read_off(text)
+    return [mesh_shape(path, points, cells)]
 
 
 def write(path: Path, items: Sequence[Shape]) -> None:
-    points, cells = spaced(in_three_dimensions(items[0])), items[0].cells
+    points, cells = in_three_dimensions(items[0]), items[0].cells
     cells = np.empty((0, 3), int) if cells is None else cells
     if path.suffix.lower() == ".obj":
-        key = "f" if cells.shape[1] == 3 else "l"
-        write_lines(path, [f"v {row}" for row in points] + [f"{key} {row}" for row in spaced(cells + 1)])
+        write_lines(path, spaced(points, "v ") + spaced(cells + 1, "f " if cells.shape[1] == 3 else "l "))
     else:
-        counted = [f"{cells.shape[1]} {row}" for row in spaced(cells)]
-        write_lines(path, ["OFF", f"{len(points)} {len(cells)} 0", *points, *counted])
+        header = ["OFF", f"{len(points)} {len(cells)} 0"]
+        write_lines(path, header + spaced(points) + spaced(cells, f"{cells.shape[1]} "))
 
 
-def _read_obj(lines: list[Line]) -> tuple[np.ndarray, list[list[int]], list[list[int]]]:
-    vertices: list[Line] = []
-    cells: dict[str, list[list[int]]] = {"f": [], "l": []}
-    for line in lines:
-        key, *words = line.text.split()
-        if key == "v":
-            vertices.append(Line(line.number, " ".join(words[:3])))
-        elif key in cells:
-            # Indices start at 1, and negative ones count back from the latest vertex.
-            indices = _indices(line, [word.partition("/")[0] for word in words])
-            cells[key].append([k - 1 if k >= 0 else k + len(vertices) for k in indices])
-    return coordinates(vertices, [3]), cells["f"], cells["l"]
+def _read_obj(text: str) -> tuple[np.ndarray, np.ndarray]:
+    rows = np.array(_OBJ_LINE.findall(re.sub(r"/\S*", "", text)), object)
+    keys = rows.astype("U1")
+    are_faces = "f" in keys
+    chosen = keys == ("f" if are_faces else "l")
+    sizes = np.array([len(row.split()) - 1 for row in rows[chosen]], int)
+    indices, owners = _cells(rows[chosen], sizes, are_faces)
+    # Indices start at 1, and negative ones count back from the latest vertex.
+    latest = np.cumsum(keys == "v")[chosen][owners, None]
+    return _points(rows[keys == "v"], 1), np.where(indices < 0, indices + latest, indices - 1)
 
 
-def _read_off(lines: list[Line]) -> tuple[np.ndarray, list[list[int]], list[list[int]]]:
-    _, found, rest = lines[0].text.upper().partition("OFF")
-    header, *body = [Line(lines[0].number, rest), *lines[1:]] if rest.strip() else lines[1:]
-    if not found or len(header.text.split()) < 2:
+def _read_off(text: str) -> tuple[np.ndarray, np.ndarray]:
+    header = _OFF_HEADER.match(text)
+    if not header:
         raise InputError("It does not start with OFF and the numbers of vertices and faces.")
-    n_points = header.amount(header.text.split()[0], len(body))
-    n_cells = header.amount(header.text.split()[1], len(body) - n_points)
-    vertices = [Line(line.number, " ".join(line.text.split()[:3])) for line in body[:n_points]]
-    cells = []
-    for line in body[n_points : n_points + n_cells]:
-        size, *words = line.text.split()
-        if _indices(line, [size])[0] > len(words):
-            raise line.error("which has too few vertices.")
-        cells.append(_indices(line, words[: int(size)]))
-    return coordinates(vertices, [3]), cells, cells
+    n_points, n_cells = int(header[1]), int(header[2])
+    rows = np.array([*filter(str.strip, text[header.end() :].splitlines())], object)
+    if len(rows) < n_points + n_cells:
+        raise InputError(f"It is truncated: {len(rows)} lines follow its header, of {n_points + n_cells}.")
+    faces = rows[n_points : n_points + n_cells]
+    sizes = np.loadtxt(faces, int, usecols=0, ndmin=1) if n_cells else np.empty(0, int)
+    if sizes.max(initial=0) > max(map(len, faces), default=0):
+        raise InputError(f"No face has the {sizes.max()} vertices that one announces.")
+    return _points(rows[:n_points], 0), _cells(faces, sizes, sizes.max(initial=0) > 2)[0]
 
 
-def _indices(line: Line, words: list[str]) -> list[int]:
-    try:
-        return [int(word) for word in words]
-    except ValueError:
-        raise line.error("where indices of vertices are expected.") from None
+def _points(rows: np.ndarray, first: int) -> np.ndarray:
+    return np.loadtxt(rows, usecols=range(first, first + 3), ndmin=2) if len(rows) else np.empty((0, 3))
+
+
+def _cells(rows: np.ndarray, sizes: np.ndarray, are_faces: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Fans of triangles, or segments, from the indices after each row's first word; and the row of each."""
+    width = 3 if are_faces else 2
+    cells, owners = [np.empty((0, width), int)], [np.empty(0, int)]
+    for size in np.unique(sizes[sizes >= width]):
+        alike = np.flatnonzero(sizes == size)
+        corners = [[0, k - 1, k][-width:] for k in range(width - 1, size)]
+        cells += [
+            np.loadtxt(rows[alike], int, usecols=range(1, size + 1), ndmin=2)[:, corners].reshape(-1, width)
+        ]
+        owners += [alike.repeat(len(corners))]
+    order = np.argsort(np.concatenate(owners), kind="stable")
+    return np.concatenate(cells)[order], np.concatenate(owners)[order]

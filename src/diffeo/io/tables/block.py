@@ -10,27 +10,12 @@ import numpy as np
 
 from diffeo.errors import InputError
 from diffeo.io.reading import Options
-from diffeo.io.tables.cells import MISSING, read_cells, to_numbers
+from diffeo.io.tables.cells import read_cells
+from diffeo.io.tables.numbers import decimal_mark, to_numbers
 
-SUBJECT_WORDS = frozenset(
-    prefix + suffix
-    for prefix in (
-        "",
-        "subject",
-        "specimen",
-        "individual",
-        "participant",
-        "patient",
-        "series",
-        "curve",
-        "trial",
-        "sample",
-        "shape",
-        "image",
-        "file",
-    )
-    for suffix in ("", "id", "name")
-) - {""}
+_SUBJECTS = "subject specimen individual participant patient series curve trial sample shape image file"
+SUBJECT_WORDS = {"id", "name"} | {word + end for word in _SUBJECTS.split() for end in ("", "id", "name")}
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "-nan", "null", "none", "missing", "-", "–", "—", ".", "?"}
 _UNIT = re.compile(
     r"|-|[(\[].*[)\]]|[mcµμunk]?[msgv]|px|pixels?|sec|min|h|years?|deg|units?|%", re.IGNORECASE
 )
@@ -40,6 +25,7 @@ _VALUE = re.compile(r"^[\d#-]|\d[.,]\d|^(nan|n/?a|inf)$", re.IGNORECASE)
 _SUMMARY = re.compile(
     r"((grand |sub)?totals?|sum|mean|average|notes?|source|remarks?|comments?)\b:?", re.IGNORECASE
 )
+_HEADED_ROWS = 3  # Enough to see past missing values at the end of the first.
 
 
 @dataclass(frozen=True)
@@ -65,10 +51,16 @@ class Table:
         return ~np.isnan(self.numbers)
 
     @cached_property
+    def is_filled(self) -> np.ndarray:
+        filled = self.is_number.copy()
+        filled[~filled] = self.cells[~filled] != ""
+        return filled
+
+    @cached_property
     def is_text(self) -> np.ndarray:
         """True for cells that are neither numbers nor missing."""
         text = ~self.is_number
-        text[text] = [cell.lower() not in MISSING for cell in self.cells[text]]
+        text[text] = [cell.lower() not in _MISSING for cell in self.cells[text]]
         return text
 
     @property
@@ -111,33 +103,36 @@ def groups(keys: np.ndarray) -> dict[str, list[int]]:
 
 def read_table(path: Path, options: Options, trim: bool = True) -> Table:
     """The header, if there is one, and the rows of data. Without `trim`, the data need not be numbers."""
-    rows, decimal = read_cells(path, options)
-    rows = _uncommented(rows)
-    width = max(map(len, rows.values()))
-    padded = [row + [""] * (width - len(row)) for row in rows.values()]
-    numbers = np.array([to_numbers(row, decimal) for row in padded])
-    table = Table(np.array(padded, object), numbers, np.broadcast_to(np.c_[[*rows]], numbers.shape))
-    widest = int((table.cells != "").sum(axis=1).argmax())
-    table = _trimmed(table) if trim and table.is_number.any() else table[widest:]
-    return table[:, (table.cells != "").any(axis=0)]
+    cells, lines, separator = read_cells(path, options.sheet)
+    cells, lines = _uncommented(cells, lines)
+    numbers = to_numbers(cells, options.decimal or decimal_mark(cells, lines, separator))
+    table = Table(cells, numbers, np.broadcast_to(lines[:, None], cells.shape))
+    if trim and table.is_number.any():
+        table = _trimmed(table)
+    else:
+        table = table[int(table.is_filled.sum(axis=1).argmax()) :]
+    used = table.is_filled.any(axis=0)
+    return table if used.all() else table[:, used]
 
 
-def _uncommented(rows: dict[int, list[str]]) -> dict[int, list[str]]:
+def _uncommented(cells: np.ndarray, lines: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Drop comments, except one just above the data with as many cells: NumPy writes headers so."""
-    comments = {k for k, row in rows.items() if _COMMENT.match(row[0])}
-    kept = {k: row for k, row in rows.items() if k not in comments}
-    if not kept:
+    kept = np.array([_COMMENT.match(cell) is None for cell in cells[:, 0]])
+    if not kept.any():
         raise InputError("The table holds nothing but comments.")
-    first = next(iter(kept))
-    header = rows.get(first - 1, [""])
-    header = header[1:] if header[0] == "#" and len(header) > len(kept[first]) else header
-    if header[0] and len(header) == len(kept[first]) > 1:
-        return {first - 1: [header[0].lstrip("# "), *header[1:]]} | kept
-    return kept
+    first = int(kept.argmax())
+    if first and lines[first - 1] == lines[first] - 1:
+        width = np.flatnonzero((cells[kept][:_HEADED_ROWS] != "").any(axis=0))[-1] + 1
+        header = cells[first - 1, : np.flatnonzero(cells[first - 1] != "")[-1] + 1].tolist()
+        header = header[1:] if header[0] == "#" and len(header) > width else header
+        if len(header) == width > 1:
+            cells[first - 1] = [header[0].lstrip("# "), *header[1:], *[""] * (cells.shape[1] - width)]
+            kept[first - 1] = True
+    return cells[kept], lines[kept]
 
 
 def _trimmed(table: Table) -> Table:
-    filled = (table.cells != "").sum(axis=1)
+    filled = table.is_filled.sum(axis=1)
     counts, texts = table.is_number.sum(axis=1), table.is_text.sum(axis=1)
     usual, width = np.median(counts[counts > 0]), np.median(filled[counts > 0])
     # A line such as "Exported, 2024" has a number, but is no data.
@@ -155,7 +150,8 @@ def _trimmed(table: Table) -> Table:
     header = max(np.flatnonzero(keep[:first]).tolist(), key=merit, default=None)
     if header is not None and (filled[header] > width / 2 or (filled[header] > 1 and width <= 4)):
         first = header
-        keep[first + 1 :] &= (table.cells[first + 1 :] != table.cells[header]).any(axis=1)
+        alike = first + 1 + np.flatnonzero(counts[first + 1 :] == counts[header])
+        keep[alike] &= (table.cells[alike] != table.cells[header]).any(axis=1)  # The header, said again.
     keep[:first] = False
     for k in range(len(table) - 1, first, -1):
         if not _is_note(table, k, below_data=k > last):

@@ -1,102 +1,88 @@
-"""From a CSV file or a workbook to rows of cells, and from cells to numbers."""
+"""From a CSV file or a workbook to an array of cells."""
 
 import csv
 import io
-import math
 import re
 import zipfile
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from diffeo import limits
 from diffeo.errors import InputError
 from diffeo.io.formats import WORKBOOK, format_of
-from diffeo.io.reading import Options, listed, read_text
+from diffeo.io.reading import listed, read_text
 from diffeo.io.spreadsheet import without_guard
+from diffeo.io.tables.numbers import EITHER
 
-MISSING = frozenset(
-    ["", "na", "n/a", "#n/a", "nan", "-nan", "null", "none", "missing", "-", "–", "—", ".", "?"]
-)
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 12, 600
-_NUMERIC = re.compile(r"[+-]?[.,]?\d[\d.,]*(?:[eE][+-]?\d+)?")
-# One mark before three digits may be a decimal mark, or may group thousands.
-_EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
-_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,' \u00a0\u202f’])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d*)?")
 
 
-def read_cells(path: Path, options: Options) -> tuple[dict[int, list[str]], str]:
-    """The rows that are not blank, by their line numbers, and the decimal mark."""
-    rows, separator = _workbook(path, options.sheet) if format_of(path) is WORKBOOK else _delimited(path)
-    stripped = {k: _tidied(row) for k, row in rows.items()}
-    filled = {k: row for k, row in stripped.items() if any(row)}
-    if not filled:
+class Cells(NamedTuple):
+    """The rows that are not blank, as stripped texts, and their line numbers. A workbook has no separator."""
+
+    texts: np.ndarray
+    lines: np.ndarray
+    separator: str
+
+
+def read_cells(path: Path, sheet: str | None) -> Cells:
+    rows, separator = (_workbook(path, sheet), "") if format_of(path) is WORKBOOK else _delimited(path)
+    flat: list[str] = []
+    lengths = []
+    for row in rows:
+        flat += row
+        lengths.append(len(row))
+    flat = _tidied(flat)
+    if not any(flat):
         raise InputError("The table is empty.")
-    limits.TABLE_CELLS.check(len(filled) * max(map(len, filled.values())), "The table")
-    return filled, options.decimal or _decimal_mark(filled, separator)
+    lines, counts = np.flatnonzero(lengths) + 1, np.compress(lengths, lengths)
+    limits.TABLE_CELLS.check(len(lines) * counts.max(), "The table")
+    texts = np.full((len(lines), counts.max()), "", object)
+    texts[np.arange(counts.max()) < counts[:, None]] = np.array(flat, object)
+    filled = (texts != "").any(axis=1)
+    return Cells(texts[filled], lines[filled], separator)
 
 
-def to_numbers(row: list[str], decimal: str) -> np.ndarray:
-    """The cells' values, with NaN for those that are missing or text."""
-    # Most rows are plain numbers after their first cell, and NumPy reads those at once.
-    if decimal == "." and "_" not in "".join(row[1:]):
-        with suppress(ValueError):
-            values = np.array(
-                [_to_number(row[0], decimal), *(cell or "nan" for cell in row[1:])], object
-            ).astype(float)
-            return np.where(np.isinf(values), np.nan, values)
-    return np.array([_to_number(cell, decimal) for cell in row])
+def _tidied(cells: list[str]) -> list[str]:
+    cells, whole = [*map(str.strip, cells)], "".join(cells)
+    if "'" in whole or "−" in whole:
+        return [without_guard(cell).replace("−", "-") for cell in cells]
+    return cells
 
 
-def _tidied(row: list[str]) -> list[str]:
-    cells, whole = [*map(str.strip, row)], "".join(row)
-    return (
-        [without_guard(cell).replace("−", "-") for cell in cells] if "'" in whole or "−" in whole else cells
-    )
-
-
-def _to_number(cell: str, decimal: str) -> float:
-    grouped = len(cell) > 4 and _GROUPED.fullmatch(cell)
-    if grouped and grouped[1] != decimal:
-        cell = cell.replace(grouped[1], "")
-    try:
-        value = float(cell.replace(decimal, "."))
-    except ValueError:
-        return math.nan
-    return value if math.isfinite(value) and "_" not in cell else math.nan
-
-
-def _delimited(path: Path) -> tuple[dict[int, list[str]], str]:
+def _delimited(path: Path) -> tuple[Iterable[list[str]], str]:
     text = read_text(path)
-    lines = text.splitlines()
-    declared = re.fullmatch(r'"?sep=(.)"?', lines[0].strip(" "), re.IGNORECASE) if lines else None
-    separator = declared[1] if declared else _separator(lines)
-    if separator == " ":
-        text = "\n".join(line.strip() for line in lines)
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
-    rows = dict(enumerate(reader, 1))
-    if declared:
-        del rows[1]
-    return rows, separator
+    # Excel takes the separator from a first line such as "sep=;".
+    if declared := re.match(r' *"?sep=(.)"? *(?=[\r\n]|$)', text, re.IGNORECASE):
+        text, separator = text[declared.end() :], declared[1]
+    else:
+        separator = _separator(text.splitlines())
+    stream = io.StringIO(text, newline=None)
+    lines = map(str.strip, stream) if separator == " " else stream
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True), separator
 
 
-def _separator(lines: Sequence[str]) -> str:
+def _separator(lines: list[str]) -> str:
     """Judged by lines from the middle, which titles and notes do not reach."""
-    from clevercsv import Detector
-
+    lines = lines[:: 1 + len(lines) // 10_000]
     body = [line.strip(" ") for line in lines if re.search(r"\d", line) and not line.startswith("#")] or lines
     middle = max(0, (len(body) - _SAMPLE_LINES) // 2)
     sample = "\n".join(re.sub(" +", " ", line[:_SAMPLE_CHARACTERS]) for line in body[middle:][:_SAMPLE_LINES])
     # A comma that comes with tabs or semicolons is a decimal mark.
-    marks = [mark for mark in "\t;|" if sample.count(mark) > sample.count("\n") / 2] or [",", " "]
+    marks = [mark for mark in "\t;|" if sample.count(mark) > sample.count("\n") / 2]
+    marks = marks or [mark for mark in ", " if mark in sample] or [","]
+    if len(marks) == 1:
+        return marks[0]
+    from clevercsv import Detector
+
     dialect = Detector().detect(sample, delimiters=marks)
     return (dialect and dialect.delimiter) or marks[0]
 
 
-def _workbook(path: Path, sheet: str | None) -> tuple[dict[int, list[str]], str]:
+def _workbook(path: Path, sheet: str | None) -> Iterable[list[str]]:
     from python_calamine import CalamineWorkbook
 
     if zipfile.is_zipfile(path):
@@ -114,7 +100,7 @@ def _workbook(path: Path, sheet: str | None) -> tuple[dict[int, list[str]], str]
     if len(numeric) > 1:
         raise InputError(f"The sheets {listed(numeric, 10)} hold numbers. Choose one with sheet= (--sheet).")
     rows = sheets[numeric[0] if numeric else max(names, key=lambda name: len(sheets[name]))]
-    return {k: [_typed(cell) for cell in row] for k, row in enumerate(rows, 1)}, ""
+    return ([*map(_typed, row)] for row in rows)
 
 
 def _holds_number(row: list[Any]) -> bool:
@@ -126,47 +112,4 @@ def _typed(cell: Any) -> str:
     if not isinstance(cell, float):
         return str(cell)
     text = str(int(cell) if cell.is_integer() else cell)
-    return text + "e0" if _EITHER.fullmatch(text) else text
-
-
-def _decimal_mark(rows: dict[int, list[str]], separator: str) -> str:
-    if separator != ";" and not any("," in "".join(row) for row in rows.values()):
-        return "."
-    cells = [cell for row in rows.values() for cell in row]
-    marked = [cell for cell in cells if ("," in cell or "." in cell) and _NUMERIC.fullmatch(cell)]
-    commas = [cell for cell in marked if "," in cell]
-    if not commas and separator != ";":
-        return "."
-    votes = [_vote(cell) for cell in marked if not _EITHER.fullmatch(cell)]
-    if "." in votes or "," in votes:
-        return max(".,", key=votes.count)
-    doubtful = [cell for cell in marked if _EITHER.fullmatch(cell)]
-    # Semicolons come with decimal commas, and a column with three decimals in every cell has no thousands.
-    if not doubtful or (separator == ";" and len(commas) == len(doubtful)):
-        return ","
-    if len(commas) in (0, len(doubtful)) and not _beside_whole_numbers(rows):
-        return "," if commas else "."
-    line = next(k for k, row in rows.items() if doubtful[0] in row)
-    raise InputError(
-        f"{doubtful[0]!r} on line {line} is ambiguous: its mark may be decimal, or may group thousands. "
-        "Give the decimal mark with decimal= (--decimal)."
-    )
-
-
-def _vote(cell: str) -> str:
-    """The decimal mark that a number implies, if any. Dates such as 1.2.2024 imply none."""
-    grouped = _GROUPED.fullmatch(cell)
-    if grouped:
-        return "." if grouped[1] == "," else ","
-    marks = re.findall(r"[.,]", cell)
-    return marks[0] if len(marks) == 1 else ""
-
-
-def _beside_whole_numbers(rows: dict[int, list[str]]) -> bool:
-    """Whether a column mixes numbers such as 1.234 with numbers such as 987."""
-    width = max(map(len, rows.values()))
-    columns = np.array([row + [""] * (width - len(row)) for row in rows.values()], object).T
-    return any(
-        any(map(_EITHER.fullmatch, column)) and any(cell.lstrip("+-").isdecimal() for cell in column)
-        for column in columns
-    )
+    return text + "e0" if EITHER.fullmatch(text) else text

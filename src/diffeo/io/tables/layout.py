@@ -18,6 +18,7 @@ TIME_WORD = re.compile(_TIME)
 _SAMPLE = re.compile(rf"(?:{_TIME}|v|x|col|att)[ _=]?(-?\d+(?:\.\d+)?)", re.IGNORECASE)
 _CLOCK = re.compile(r"(?:(\d+):)?(\d+):(\d\d(?:[.,]\d+)?)")
 _DATE = re.compile(r"^(\d\d?)[./-](\d\d?)[./-](\d{4})")
+_ANY_DATE = re.compile(r"\d\d?[ ./-]\w+[ ./-]\d\d")
 _SECONDS_A_DAY = 86_400
 
 _log = logging.getLogger(__name__)
@@ -108,7 +109,7 @@ def _runs_in_order(column: Table) -> bool:
     column = column[column.cells != ""]
     found = times(column) if len(column) else None
     if found is None:
-        return len(column) > 0 and all(map(_DATE.match, column.cells))
+        return len(column) > 0 and all(map(_ANY_DATE.match, column.cells))
     return is_increasing(found) or is_increasing(-found)
 
 
@@ -119,7 +120,9 @@ def _has_fine_times(table: Table) -> bool:
 
 def _has_names(table: Table) -> bool:
     """Whether the first row names subjects, as opposed to samples."""
-    top, side = table[0, 1:], table[1:, 0]
+    # Lines of remarks or classes may follow the samples.
+    numeric = table.is_number[1:, 1:]
+    top, side = table[0, 1:][numeric.any(axis=0)], table[1:, 0][numeric.any(axis=1)]
     if len(top) == 0 or len(side) == 0:
         return False
     counts_samples = bool(side.is_text.all()) and times(side) is not None

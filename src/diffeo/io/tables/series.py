@@ -38,12 +38,13 @@ def signals(table: Table, options: Options) -> list[Image]:
     }
     if not clock_of:
         raise InputError("It holds times, but no series.")
-    if empty := [name for k, name in enumerate(names) if name and (body.cells[:, k] == "").all()]:
+    if empty := [name for k, name in enumerate(names) if name and not body.is_filled[:, k].any()]:
         _log.info("Passed over series without values: %s", listed(empty))
-    axes = {k: None if k is None else _clock(body[:, k]) for k in [None, *clocks]}
+    axes = {k: _Axis(None if k is None else _clock(body[:, k])) for k in [None, *clocks]}
+    values = body[:, [*clock_of]].values()
     if not options.many and len(clocks) < 2:
-        return [_signal(body[:, [*clock_of]], axes[min(clocks, default=None)], "")]
-    return [_signal(body[:, [k]], axes[c], names[k]) for k, c in clock_of.items()]
+        return [axes[min(clocks, default=None)].signal(values, "")]
+    return [axes[c].signal(values[:, [j]], names[k]) for j, (k, c) in enumerate(clock_of.items())]
 
 
 def tabulated(items: Sequence[Image]) -> tuple[list[str], list[list[Any]]]:
@@ -76,15 +77,16 @@ def _long_form(table: Table) -> list[Image]:
         k for k, word in enumerate(words) if k != clock and body.is_number[:, k].any()
         if not _describes(word, body[:, k], timed=True)
     ]  # fmt: skip
-    values, axis = body[:, columns], _clock(body[:, clock])
-    return [_signal(values[rows], axis[rows], name) for name, rows in subjects.items()]
+    values, axis = body[:, columns].values(), _clock(body[:, clock])
+    return [_Axis(axis[rows]).signal(values[rows], name) for name, rows in subjects.items()]
 
 
 def _split_names(table: Table) -> tuple[list[str], Table]:
     """Each column's heading, and the rows of samples. Rows that describe the subjects are taken out."""
     rest = table[:, 1:] if table.cells.shape[1] > 1 else table
     describing: Any = rest.is_text.any(axis=1) & ~rest.is_number.any(axis=1)
-    describing |= [bare_word(cell) in _DESCRIBING_WORDS if cell else False for cell in table.cells[:, 0]]
+    labelled = table.is_text[:, 0]
+    describing[labelled] |= np.isin([*map(bare_word, table.cells[labelled, 0])], [*_DESCRIBING_WORDS])
     corner_heads = not table.is_number[0, 0] and len(table) > 2 and times(table[1:, 0]) is not None
     if corner_heads and (table.is_text[0, 0] or is_increasing(times(table[1:, 0]))):
         describing[0] |= times(table[:, 0]) is None
@@ -108,8 +110,8 @@ def _holds_codes(table: Table) -> bool:
 def _describes(heading: str, column: Table, timed: bool) -> bool:
     """Whether a column is about the samples, and not a series."""
     word = bare_word(heading)
-    counts = word in _COUNTING_WORDS and bool((np.diff(column.numbers) == 1).all())
-    return word in _DESCRIBING_WORDS or (timed and counts)
+    counts = timed and word in _COUNTING_WORDS and bool((np.diff(column.numbers) == 1).all())
+    return word in _DESCRIBING_WORDS or counts
 
 
 def _time_columns(names: list[str], body: Table, told: bool | None) -> list[int]:
@@ -150,21 +152,32 @@ def _first_is_time(names: list[str], columns: np.ndarray) -> bool | None:
     return True if own > 4 * max(others) else False if own < 2 * max(others) else None
 
 
-def _signal(columns: Table, clock: Table | None, name: str) -> Image:
-    """A signal from its first value to its last, in order of time. Gaps between them stay NaN."""
-    values = columns.values()
-    present = np.flatnonzero(columns.is_number.any(axis=1))
-    if len(present) < 2:
-        raise InputError(
-            f"The series {name or 'in it'} has {len(present)} values, and a signal needs 2 or more."
+class _Axis:
+    """A column of times, or none for row numbers. Signals that use the same rows share one grid."""
+
+    def __init__(self, clock: Table | None) -> None:
+        self._clock = clock
+        self._grids: dict[bytes, tuple[Grid, np.ndarray]] = {}
+
+    def signal(self, values: np.ndarray, name: str) -> Image:
+        """A signal from its first value to its last, in order of time. Gaps between them stay NaN."""
+        used = ~np.isnan(values).all(axis=1)
+        if used.sum() < 2:
+            raise InputError(
+                f"The series {name or 'in it'} has {used.sum()} values, and a signal needs 2 or more."
+            )
+        span = slice(used.argmax(), len(used) - used[::-1].argmax())
+        used[span] |= self._clock is None or self._clock.is_number[span]
+        if used.tobytes() not in self._grids:
+            rows = np.flatnonzero(used)
+            when = rows.astype(float) if self._clock is None else _checked_times(self._clock[rows])
+            self._grids[used.tobytes()] = Grid.from_axes(np.sort(when)), rows[np.argsort(when)]
+        grid, rows = self._grids[used.tobytes()]
+        return (
+            Image(values[rows, 0], grid, name=name)
+            if values.shape[1] == 1
+            else Image(values[rows], grid, -1, name)
         )
-    rows = np.arange(present[0], present[-1] + 1)
-    if clock is not None:
-        rows = np.union1d(rows[clock.is_number[rows]], present)
-    when = rows.astype(float) if clock is None else _checked_times(clock[rows])
-    order = np.argsort(when)
-    grid, values = Grid.from_axes(when[order]), values[rows[order]]
-    return Image(values[:, 0], grid, name=name) if values.shape[1] == 1 else Image(values, grid, -1, name)
 
 
 def _clock(column: Table) -> Table:
@@ -185,7 +198,8 @@ def _clock(column: Table) -> Table:
 def _checked_times(clock: Table) -> np.ndarray:
     if not clock.is_number.all():
         raise InputError(f"Line {clock.lines[~clock.is_number][0]} has a value, but no time. Fill it in.")
-    again = np.setdiff1d(np.arange(len(clock)), np.unique(clock.numbers, return_index=True)[1])
+    order = np.argsort(clock.numbers, kind="stable")
+    again = np.sort(order[1:][np.diff(clock.numbers[order]) == 0])
     if len(again):
         raise InputError(
             f"The time {clock.cells[again[0]]} comes again on line {clock.lines[again[0]]}. Keep one."
