@@ -71,6 +71,19 @@ def test_an_atlas_hands_over_its_warps(run, atlas_folder):
     assert PIL.Image.open("mode.gif").n_frames > 5
 
 
+def test_a_folder_goes_to_the_template_by_each_subjects_warp(run, atlas_folder, blobs):
+    atlas = diffeo.read(atlas_folder / "atlas.diffeo")
+    for name in ("blob7", "blob2"):
+        diffeo.write(f"maps/{name}.png", (diffeo.read(blobs / f"{name}.png").array > 100).astype(np.uint8))
+    assert "--inverse" in run(f"apply {atlas_folder} maps --labels -o out", 1).err
+    run(f"apply {atlas_folder} maps --labels --inverse -o out")
+    for name, k in [("blob7", 6), ("blob2", 1)]:
+        expected = atlas.warps[k].inverse.apply(diffeo.read(f"maps/{name}.png"), interpolation="labels")
+        np.testing.assert_array_equal(diffeo.read(f"out/{name}.png"), expected)
+    assert "--overwrite" in run(f"apply {atlas_folder} maps --inverse -o out", 1).err
+    assert "holds the subjects" in run(f"apply {atlas_folder} maps --inverse -o maps --overwrite", 1).err
+
+
 def test_register_then_apply_and_export(run, blobs):
     moving, fixed = diffeo.read(blobs / "blob1.png"), diffeo.read(blobs / "blob8.png")
     run(f"register {blobs}/blob1.png {blobs}/blob8.png --space lddmm --loss ssd --align rigid -o out")
@@ -103,6 +116,8 @@ def test_an_atlas_of_a_table_of_series(run):
     run("atlas curves.csv -o out")
     assert [row["name"] for row in rows("out/descriptors.csv")] == ["a", "'=b", "c", "d", "e"]
     assert error(diffeo.read("out/template.csv"), curves[2]) < 0.1 * error(np.mean(curves, axis=0), curves[2])
+    run("apply out curves.csv --inverse -o aligned.csv")
+    assert np.var(diffeo.read_many("aligned.csv"), axis=0).mean() < 0.1 * np.var(curves, axis=0).mean()
 
 
 def test_posterior_of_landmarks(run, rng):

@@ -25,6 +25,7 @@ from diffeo.cli.output import ResultFolder
         ("atlas in cut.png flat.png", 1, "2 of 10 subjects"),
         ("atlas in --scale -3", 1, "must be positive"),
         ("atlas in --scale wide", 2, "--scale"),
+        ("atlas", 2, "SUBJECTS is missing"),
         ("atlas in --sparsty 3", 2, "--sparsty"),
         ("atlas in --space cpab --max-points 3", 1, "max_points"),
         ("atlas in --workers 0", 1, "--workers"),
@@ -122,6 +123,23 @@ def test_the_same_command_resumes_after_a_signal(
     assert "penalty was points" in run(f"{atlas_command} --penalty momenta -o out", 1).err
     assert "resume" in run(f"{atlas_command} -o out").err
     assert contents(Path("out")) == contents(atlas_folder)
+
+
+def test_a_run_killed_just_after_publishing_finishes(run, atlas_folder, atlas_command, contents, monkeypatch):
+    def killed(*arguments):
+        publish(*arguments)
+        raise KeyboardInterrupt
+
+    publish = diffeo.cli.atlas._publish
+    with monkeypatch.context() as patch:
+        patch.setattr(diffeo.cli.atlas, "_publish", killed)
+        run(f"{atlas_command} -o out", 130)
+    shutil.copytree("out", "other")
+    run(f"{atlas_command} -o out")
+    assert contents(Path("out")) == contents(atlas_folder)
+    Path("other/descriptors.csv").write_text("of another run")
+    assert "--overwrite" in run(f"{atlas_command} -o other", 1).err
+    assert Path("other/descriptors.csv").read_text() == "of another run"
 
 
 def test_workers_give_the_same_atlas_quietly(atlas_folder, atlas_command, tmp_path, contents):

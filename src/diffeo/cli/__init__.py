@@ -1,5 +1,7 @@
 """The command line. It reads files, calls a task and writes the results; it holds no mathematics."""
 
+import atexit
+import gc
 import signal
 import sys
 from collections.abc import Iterator, Sequence
@@ -39,11 +41,15 @@ class _Terminated(KeyboardInterrupt):
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status: 1 for bad input, and 2 for bad usage."""
-    from cyclopts import CycloptsError
+    from cyclopts import CycloptsError, MissingArgumentError
 
+    # Python's last search for garbage, among all of Numba's objects, would take a quarter of a short command.
+    atexit.register(gc.freeze)
     try:
         with _stopping_on_sigterm(), messages():
             _app()(arguments)
+    except MissingArgumentError as error:
+        return _failed(f"{error.argument.name if error.argument else 'A value'} is missing. See --help.", 2)
     except CycloptsError as error:
         return _failed(f"{error} See --help.", 2)
     except (DiffeoError, OSError) as error:

@@ -11,6 +11,7 @@ from cyclopts import Parameter
 
 import diffeo
 from diffeo.cli import display, inputs, options
+from diffeo.cli.display import counted
 from diffeo.cli.output import ANY_SUFFIX, ResultFolder, check_apart, check_not_input, write_like
 from diffeo.errors import InputError
 from diffeo.io.folders import files_in, subjects_in
@@ -59,7 +60,8 @@ def atlas(
         checkpoint: Keep the state in the results' folder, so that the same command resumes after any stop.
     """
     check_not_input(output, subjects)
-    with _folder(output, overwrite, subjects) as folder:
+    kept = output / "checkpoint.diffeo" if checkpoint else None
+    with _folder(output, overwrite, subjects, resumes=bool(kept and kept.exists())) as folder:
         found = subjects_in(subjects, **reading.given)
         settings = matching.arguments | {
             "space": space,
@@ -73,10 +75,10 @@ def atlas(
             "device": device,
         }
         settings |= {} if iterations is None else {"iterations": iterations}
-        with _checkpoint(output / "checkpoint.diffeo" if checkpoint else None) as state:
-            with _dropped_if_refused(state), cluster.client() as client, display.progress() as progress:
+        with _checkpoint(kept):
+            with _dropped_if_refused(kept), cluster.client() as client, display.progress() as progress:
                 result = diffeo.build_atlas(
-                    found, checkpoint=state, client=client, progress=progress, **settings
+                    found, checkpoint=kept, client=client, progress=progress, **settings
                 )
             _publish(folder, result, found, _first_file(subjects[0]))
 
@@ -103,8 +105,10 @@ def demo(
 
 
 def write_descriptors(path: Path, names: Sequence[str], params: Any) -> None:
+    """One row a subject. Momenta are headed by their control point and their axis: p1_x, p1_y and so on."""
+    axes = [f"_{axis}" for axis in "xyz"[: params.shape[2]]] if params.ndim == 3 else [""]
+    header = ["name", *(f"p{k + 1}{axis}" for k in range(params.shape[1]) for axis in axes)]
     rows = params.reshape(len(names), -1)
-    header = ["name", *(f"p{k + 1}" for k in range(rows.shape[1]))]
     write_table(path, header, ([name, *row] for name, row in zip(names, rows, strict=True)))
 
 
@@ -112,21 +116,21 @@ def _first_file(path: Path) -> Path:
     return files_in(path)[0][0] if path.is_dir() else path
 
 
-def _folder(path: Path, overwrite: bool, given: Sequence[Path] = ()) -> ResultFolder:
+def _folder(path: Path, overwrite: bool, given: Sequence[Path] = (), resumes: bool = False) -> ResultFolder:
     check_apart(path / "warp.diffeo")
-    return ResultFolder(path, "atlas", _RESULTS, overwrite, given)
+    return ResultFolder(path, "atlas", _RESULTS, overwrite, given, resumes)
 
 
 @contextmanager
-def _checkpoint(path: Path | None) -> Iterator[Path | None]:
+def _checkpoint(path: Path | None) -> Iterator[None]:
     """Keeps the checkpoint only for as long as it can be of use."""
     if path is None:
-        yield None
+        yield
         return
     if path.exists():
         display.note(f"Found {path}, to resume from.")
     try:
-        yield path
+        yield
     except KeyboardInterrupt as stop:
         if path.exists():
             stop.add_note("Run the same command to resume.")
@@ -149,14 +153,14 @@ def _dropped_if_refused(path: Path | None) -> Iterator[None]:
 def _publish(folder: ResultFolder, result: Any, subjects: Sequence[Any], model: Path | None) -> None:
     scores = result.modes.scores[:, :_MOST_SCORES]
     header = ["name", "residual", "size", "missing", *(f"mode_{k + 1}" for k in range(scores.shape[1]))]
-    points = "" if result.space.groups is None else f"{result.space.groups} control points, "
-    print(f"{len(result.names)} subjects, {points}{result.space.dim} numbers each.")
+    points = "" if result.space.groups is None else f"{counted(result.space.groups, 'control point')}, "
+    print(f"{len(result.names):,} subjects, {points}{counted(result.space.dim, 'number')} each.")
     if result.ignored.any():
         print(f"{result.ignored.sum():,} missing or masked values were left out.")
     with folder.publishing() as draft:
         diffeo.write(draft / "atlas.diffeo", result)
         write_like(draft / "template", result.template, model)
-        write_descriptors(draft / "descriptors.csv", result.names, result.descriptors)
+        write_descriptors(draft / "descriptors.csv", result.names, result.params)
         rows = zip(result.names, result.residuals, result.sizes, result.ignored, *scores.T, strict=True)
         write_table(draft / "subjects.csv", header, rows)
         diffeo.plot.write_report(draft / "report.html", result, subjects)

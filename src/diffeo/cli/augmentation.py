@@ -13,7 +13,7 @@ from diffeo.data import checks
 from diffeo.data.coerce import Data
 from diffeo.io.folders import names_of
 from diffeo.io.spreadsheet import write_table
-from diffeo.io.tables import read_labels
+from diffeo.io.tables.columns import read_labels
 
 _RESULTS = (r"augmentation\.diffeo", r"examples\.csv", rf"(example|labels)-\d+{ANY_SUFFIX}")
 

@@ -10,7 +10,7 @@ from diffeo.cli import options
 from diffeo.cli.output import ResultFolder
 from diffeo.data import checks
 from diffeo.io.spreadsheet import write_table
-from diffeo.io.tables import read_columns
+from diffeo.io.tables.columns import read_columns
 
 _ROWS = 501
 _TAIL = 1e-4  # The probability that a distribution's table leaves out at each end.

@@ -5,7 +5,7 @@ import sys
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from diffeo.progress import Listener, Progress
 
@@ -14,6 +14,10 @@ _SECONDS_BETWEEN_LINES = 30.0
 
 def note(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 class _Notes(logging.Handler):
@@ -42,9 +46,26 @@ def messages() -> Iterator[None]:
 @contextmanager
 def progress() -> Iterator[Listener]:
     """A listener for a task's `progress`."""
-    if not sys.stderr.isatty():
-        yield _Lines()
-        return
+    from numba.core import event
+
+    class FirstCompilation(event.Listener):
+        is_told = False
+
+        def on_start(self, _: event.Event) -> None:
+            if not self.is_told:
+                self.is_told = True
+                note("Compiling for this kind of data. Later runs will not need to.")
+
+        def on_end(self, _: event.Event) -> None:
+            pass
+
+    shown = _bar() if sys.stderr.isatty() else nullcontext(_Lines())
+    with event.install_listener("numba:compile", FirstCompilation()), shown as listener:
+        yield listener
+
+
+@contextmanager
+def _bar() -> Iterator[Listener]:
     from rich import progress as bars
     from rich.console import Console
 

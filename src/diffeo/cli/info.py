@@ -1,5 +1,6 @@
 """`diffeo info`."""
 
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from diffeo.io import formats
 from diffeo.io.reading import listed
 
 _WORLDS = {"plain": "as stored", "picture": "pixels, (x, y) with y downwards", "lps": "LPS millimetres"}
-_MOST_NUMBERS = 6
+_MOST_NUMBERS, _MOST_KINDS = 6, 5
 
 
 def info(files: list[Path], /, *, reading: options.Reading = options.DEFAULT_READING) -> None:
@@ -46,7 +47,10 @@ def _read(path: Path, reading: options.Reading) -> Any:
 def _facts(thing: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(thing, list):
         yield "names", [item.name for item in thing]
-        yield "kinds", [*dict.fromkeys(map(_brief, thing))]
+        kinds = Counter(map(_brief, thing)).most_common()
+        yield from ((f"{count:,} of", kind) for kind, count in kinds[:_MOST_KINDS])
+        if len(kinds) > _MOST_KINDS:
+            yield "other sizes", len(kinds) - _MOST_KINDS
     elif isinstance(thing, Image):
         present = thing.array[np.isfinite(thing.array)]
         yield from {
@@ -84,6 +88,9 @@ def _brief(value: Any) -> str:
         return f"{' × '.join(map(str, value.shape))} samples, spacing {_brief(value.spacing)}"
     if isinstance(value, Image):
         return _brief(value.grid) + (f", {value.n_channels} channels" if value.n_channels > 1 else "")
+    if isinstance(value, Shape):
+        cells = "" if value.cells is None else f", {len(value.cells):,} cells"
+        return f"{len(value.points):,} points in {value.ndim}D{cells}"
     if isinstance(value, tuple | list | dict):
         return listed([_brief(item) for item in value])
     return f"{value:.4g}" if isinstance(value, float) else "none" if value is None else str(value)

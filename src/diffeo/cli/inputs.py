@@ -77,28 +77,34 @@ def atlas(path: Path) -> Any:
     """The atlas in a .diffeo file, or in the folder that `diffeo atlas` wrote."""
     file = path / "atlas.diffeo" if path.is_dir() else path
     found = container.load(file)
-    if getattr(found, "kind", None) != "atlas":
+    if not is_atlas(found):
         raise InputError(f"{file} holds no atlas. Give the atlas.diffeo that `diffeo atlas` writes.")
     return found
 
 
-def warp(path: Path, subject: str | None, affine: Path | None, inverse: bool) -> Any:
-    """The single warp in a result or its folder, or in another program's files."""
-    from diffeo.spaces.warp import Warp
-
+def result(path: Path) -> Any:
+    """What a .diffeo file or a command's folder holds, or the warp in another program's file."""
     if path.is_dir():
         path /= "atlas.diffeo" if (path / "atlas.diffeo").exists() else "warp.diffeo"
-    found: Any = files.read(path) if formats.suffix_of(path) == ".diffeo" else files.import_itk(path)
-    if getattr(found, "kind", None) == "atlas":
+    return files.read(path) if formats.suffix_of(path) == ".diffeo" else files.import_itk(path)
+
+
+def is_atlas(found: Any) -> bool:
+    return getattr(found, "kind", None) == "atlas"
+
+
+def warp(found: Any, path: Path, subject: str | None) -> Any:
+    """The single warp in the `result` at `path`."""
+    from diffeo.spaces.warp import Warp
+
+    if is_atlas(found):
         found = found.warps[_subject_number(found.names, subject, path)]
     elif subject is not None:
         raise InputError(f"--subject chooses among an atlas's warps, and {path} holds no atlas.")
     found = getattr(found, "warp", found)
     if not isinstance(found, Warp) or found.batch is not None:
         raise InputError(f"{path} holds no single warp. Give the warp.diffeo that `diffeo register` writes.")
-    if affine is not None:
-        found = found @ files.import_itk(affine)
-    return found.inverse if inverse else found
+    return found
 
 
 def grid(path: Path | None, default: Grid | None, option: str) -> Grid:
@@ -115,5 +121,6 @@ def _subject_number(names: Sequence[str], subject: str | None, path: Path) -> in
         return int(subject) - 1
     raise InputError(
         f"{path} holds an atlas. Choose one warp with --subject: a number from 1 to {len(names)}, "
-        f"or a name that only one subject has ({listed(names)})."
+        f"or a name that only one subject has ({listed(names)}). "
+        "With --inverse, `diffeo apply` takes data named as subjects to the template, each by its own warp."
     )

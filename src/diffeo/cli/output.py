@@ -1,5 +1,6 @@
 """Where results go. Earlier ones are never lost, and never mixed with new ones."""
 
+import filecmp
 import re
 import shutil
 import tempfile
@@ -38,15 +39,22 @@ class ResultFolder:
         command: The command's name.
         patterns: Regular expressions for the names of the files that it writes. Others are left alone.
         given: The command's input files, which are never replaced.
+        resumes: Whether a stopped run is being taken up, which may have got as far as writing these results.
     """
 
     def __init__(
-        self, path: Path, command: str, patterns: Sequence[str], overwrite: bool, given: Sequence[Path] = ()
+        self,
+        path: Path,
+        command: str,
+        patterns: Sequence[str],
+        overwrite: bool,
+        given: Sequence[Path] = (),
+        resumes: bool = False,
     ) -> None:
         self._given = {file.resolve() for file in given}
         self.path, self._names, self._overwrite = path, re.compile("|".join(patterns)), overwrite
         self._ready, self._moving = (path / f".diffeo-{state}-{command}" for state in ("ready", "moving"))
-        self._is_new = not path.exists()
+        self._is_new, self._resumes = not path.exists(), resumes
 
     def __enter__(self) -> "ResultFolder":
         if self.path.is_file():
@@ -57,7 +65,7 @@ class ResultFolder:
             for draft in self.path.glob(f"{atomic.DRAFT_PREFIX}*"):
                 shutil.rmtree(draft, ignore_errors=True)
             self._move_in()
-        self._check_free()
+        self._check_free([] if self._resumes else self._earlier())
         return self
 
     def __exit__(self, *failure: Any) -> None:
@@ -78,7 +86,7 @@ class ResultFolder:
                 yield draft
             except FileError as error:
                 raise FileError(str(error).replace(str(draft), str(self.path))) from error
-            self._check_free()
+            self._check_free([file for file in self._earlier() if not _is_same(file, draft / file.name)])
             written = sorted(file.name for file in draft.iterdir())
             draft.rename(self._ready)
             self._move_in()
@@ -99,17 +107,21 @@ class ResultFolder:
     def _earlier(self) -> list[Path]:
         return sorted(file for file in self.path.iterdir() if self._names.fullmatch(file.name))
 
-    def _check_free(self) -> None:
+    def _check_free(self, lost: list[Path]) -> None:
         earlier = self._earlier()
         if folders := [file for file in earlier if file.is_dir()]:
             raise FileError(f"{folders[0]} is a folder, where a result must go. Choose another -o.")
         if read := [file for file in earlier if file.resolve() in self._given]:
             raise FileError(f"{read[0]} is an input, and a result would replace it. Choose another -o.")
-        if earlier and not self._overwrite:
+        if lost and not self._overwrite:
             raise FileError(
                 f"{self.path} already holds results ({listed([file.name for file in earlier])}). "
                 "Choose another folder with -o, or pass --overwrite to replace them."
             )
+
+
+def _is_same(first: Path, second: Path) -> bool:
+    return second.exists() and filecmp.cmp(first, second, shallow=False)
 
 
 def check_not_input(output: Path, given: Sequence[Path]) -> None:

@@ -66,6 +66,7 @@ def register(
             diffeo.write(draft / "warp.diffeo", result.warp)
             _write_warped(draft / "warped", warped, data[0], (moving, fixed))
             diffeo.plot.write_report(draft / "report.html", result)
+        print(f"Open {output / 'report.html'} in a browser.")
 
 
 def posterior(

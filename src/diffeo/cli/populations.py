@@ -8,12 +8,13 @@ from cyclopts import Parameter
 import diffeo
 from diffeo.cli import inputs, options
 from diffeo.cli.atlas import write_descriptors
+from diffeo.cli.display import counted
 from diffeo.cli.output import ANY_SUFFIX, ResultFolder, check_file, write_like, write_map
 from diffeo.data import checks
 from diffeo.errors import InputError
 from diffeo.io.folders import names_of, subjects_in
 from diffeo.io.spreadsheet import write_table
-from diffeo.io.tables import read_labels
+from diffeo.io.tables.columns import read_labels
 
 
 def encode(
@@ -53,7 +54,7 @@ def encode(
     if typicality is not None:
         rows = zip(names_of(found), scores_of(model.modes, params), strict=True)
         write_table(typicality, ["name", "typicality"], rows)
-    print(f"Wrote the descriptors of {len(found)} subjects to {output}")
+    print(f"Wrote the descriptors of {counted(len(found), 'subject')} to {output}")
 
 
 def sample(

@@ -1,5 +1,6 @@
 """Commands that use a warp: apply it, or hand it to other programs."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -10,11 +11,13 @@ from cyclopts import Parameter
 import diffeo
 from diffeo import io
 from diffeo.cli import inputs, options
-from diffeo.cli.output import ResultFolder, check_file, in_type_of
+from diffeo.cli.output import ANY_SUFFIX, ResultFolder, check_file, check_not_input, in_type_of, write_like
 from diffeo.data import checks
 from diffeo.data.coerce import Data
 from diffeo.errors import InputError
 from diffeo.io import deformetrica, formats
+from diffeo.io.folders import holds_many
+from diffeo.io.spreadsheet import distinct
 
 
 @Parameter(name="*")
@@ -33,7 +36,15 @@ class Which:
     affine: Path | None = None
 
     def warp(self, path: Path) -> Any:
-        return inputs.warp(path, self.subject, self.affine, self.inverse)
+        return self.within(inputs.result(path), path)
+
+    def within(self, result: Any, path: Path, name: str | None = None) -> Any:
+        """On the way to an atlas's template, data that bears a subject's `name` takes that subject's warp."""
+        is_own = self.inverse and inputs.is_atlas(result) and name in result.names
+        found = inputs.warp(result, path, self.subject or (name if is_own else None))
+        if self.affine is not None:
+            found = found @ diffeo.import_itk(self.affine)
+        return found.inverse if self.inverse else found
 
 
 _AS_STORED = Which()
@@ -45,7 +56,7 @@ def apply(
     data: Path,
     /,
     *,
-    output: options.File,
+    output: Annotated[Path, Parameter(alias="-o")],
     which: Which = _AS_STORED,
     labels: bool = False,
     interpolation: Literal["linear", "cubic", "nearest"] = "linear",
@@ -55,25 +66,50 @@ def apply(
 ) -> None:
     """Move an image, a label map or a shape through a warp.
 
+    With an atlas and --inverse, data named as its subjects go to the template, each by its own warp.
+
     Args:
         warp: A .diffeo result, or a displacement field or transform of ITK or ANTs.
-        data: What to move.
+        data: What to move: a file, or a folder of them.
+        output: The file to write, whose suffix chooses the format; or a folder, if DATA is one.
         labels: The values are labels, so never blend them.
         interpolation: How other images are read between their samples.
         onto: An image whose grid the result takes. Default: the warp's destination.
     """
-    check_file(output, overwrite)
-    items = formats.read_items(data, False, reading.given)
-    formats.writer_of(output, type(items[0]), len(items))
-    found, grid = which.warp(warp), onto and inputs.grid(onto, None, "--onto")
+    sources = inputs.subject_files([data])
+    is_folder = sources != [data]
+    if is_folder:
+        check_not_input(output, [data])
+    else:
+        check_file(output, overwrite)
+    result, grid = inputs.result(warp), onto and inputs.grid(onto, None, "--onto")
 
-    def moved(item: Data) -> Data:
-        item = inputs.at_source(item, data, found)
+    def moved(item: Data, source: Path) -> Data:
+        found = which.within(result, warp, item.name)
+        item = inputs.at_source(item, source, found)
         # A vote in each channel could put together a colour that no label has.
         for_labels = "labels" if getattr(item, "n_channels", 1) == 1 else "nearest"
         return in_type_of(found.apply(item, grid, for_labels if labels else interpolation), item)
 
-    diffeo.write(output, [*map(moved, items)] if len(items) > 1 else moved(items[0]))
+    if not is_folder:
+        items = _items(data, result, which, reading)
+        formats.writer_of(output, type(items[0]), len(items))
+        diffeo.write(output, [moved(item, data) for item in items] if items[1:] else moved(items[0], data))
+        print(f"Wrote {output}")
+        return
+    stems = distinct([formats.name_of(source) for source in sources])
+    with (
+        ResultFolder(output, "apply", [re.escape(stem) + ANY_SUFFIX for stem in stems], overwrite) as folder,
+        folder.publishing() as draft,
+    ):
+        for source, stem in zip(sources, stems, strict=True):
+            write_like(draft / stem, moved(io.read_data(source, **reading.given), source), source)
+
+
+def _items(path: Path, result: Any, which: Which, reading: options.Reading) -> list[Data]:
+    """A table's series are subjects for an atlas's own warps, and else the channels of one signal."""
+    by_name = inputs.is_atlas(result) and which.subject is None and formats.name_of(path) not in result.names
+    return formats.read_items(path, by_name and holds_many(path), reading.given)
 
 
 def export(
@@ -94,6 +130,7 @@ def export(
     check_file(output, overwrite)
     found = which.warp(warp)
     diffeo.export_itk(output, found, inputs.grid(reference, found.destination, "--reference"))
+    print(f"Wrote {output}")
 
 
 def jacobian(
@@ -148,6 +185,7 @@ def animate(
         found = _AS_STORED.warp(result)
         moving = inputs.at_source(io.read_data(data, **reading.given), data, found)
         diffeo.plot.animate_warp(output, _without_pose(found), moving, times=np.linspace(*times, _FRAMES))
+    print(f"Wrote {output}")
 
 
 def momenta(result: Path, /, *, output: options.Folder, overwrite: options.Overwrite = False) -> None:
@@ -159,7 +197,7 @@ def momenta(result: Path, /, *, output: options.Folder, overwrite: options.Overw
         result: An atlas.diffeo or a warp.diffeo.
     """
     with ResultFolder(output, "momenta", (r"ControlPoints\.txt", r"Momenta\.txt"), overwrite) as folder:
-        found = _without_pose(diffeo.read(result))
+        found = _without_pose(inputs.result(result))
         if not isinstance(getattr(found, "space", None), diffeo.LDDMM) or not hasattr(found, "params"):
             raise InputError(f"{result} has no momenta. Only a result of --space lddmm has.")
         with folder.publishing() as draft:
