@@ -54,7 +54,7 @@ def greedy(moving, fixed):
         tool = getattr(picsl_greedy, f"Greedy{moving.ndim}D")()
         images = {
             name: sitk.GetImageFromArray(np.ascontiguousarray(a.T))
-            for name, a in dict(m=moving, f=fixed).items()
+            for name, a in [("m", moving), ("f", fixed)]
         }
         match = "-threads 1 -i f m -m NCC " + "x".join("2" * moving.ndim)
         tool.execute(f"{match} -a -dof 12 -ia-identity -n 100x50x0 -o pose", pose=None, **images)

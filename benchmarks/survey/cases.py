@@ -45,7 +45,7 @@ class Setting:
 
 
 class Reference(NamedTuple):
-    """A rival does the same job, and diffeo must take half its time. A floor does less, or is what we wrap."""
+    """A rival does the same job, and we must take half its time. A floor does less, or is what we wrap."""
 
     kind: str
     name: str

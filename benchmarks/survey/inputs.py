@@ -10,7 +10,8 @@ import diffeo
 
 CELLS = {1: (23,), 2: (5, 5), 3: (3, 3, 3)}
 CONTROL_POINTS = {1: 13, 2: 60, 3: 150}
-SPEED, HIGH_SPEED = 0.08, 0.5  # A field's top speed, as a share of the domain's side.
+SPEED, HIGH_SPEED = 0.4, 2.0  # A field's top speed, in kernel widths or in `CPAB_LENGTH`s.
+CPAB_LENGTH = 0.2
 _TINY_SIDES = {1: (31,), 2: (13, 17), 3: (9, 11, 7)}
 _BLOBS = 9
 
@@ -46,7 +47,8 @@ def space(s, nodes=None):
 def params(s, space, batch=None, speed=SPEED):
     """A function that gives slightly different parameters each time, so that no cache remembers a result."""
     drawn, probes = space.sample(batch or 1, rng=1), points(s, 200)
-    drawn *= speed / np.linalg.norm(space.velocity(drawn, probes), axis=-1).max()
+    length = CPAB_LENGTH if s.space == "cpab" else space.kernel_width
+    drawn *= speed * length / np.linalg.norm(space.velocity(drawn, probes), axis=-1).max()
     drawn, calls = (drawn if batch else drawn[0]).astype(s.dtype), itertools.count()
     return lambda: drawn * (1 + 1e-6 * next(calls))
 

@@ -7,7 +7,7 @@ from survey import inputs
 from survey.cases import case
 from survey.references import copying, floor, passes, rival
 
-_TINY_NODES, _USUAL_NODES = 8, 400
+_TINY_NODES, _USUAL_NODES = 8, 200
 
 
 def _growing_space(s):

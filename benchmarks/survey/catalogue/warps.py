@@ -14,10 +14,8 @@ _ORDERS = {"nearest": 0, "linear": 1, "cubic": 3}
 
 
 def _flow_inputs(s, batch=None):
-    space = inputs.space(s, 30 * inputs.CONTROL_POINTS[s.ndim] if s.variant == "fine space" else None)
-    speed = {"large deformation": inputs.HIGH_SPEED, "fine space": inputs.SPEED / 8}.get(
-        s.variant, inputs.SPEED
-    )
+    space = inputs.space(s, 10 * inputs.CONTROL_POINTS[s.ndim] if s.variant == "fine space" else None)
+    speed = inputs.HIGH_SPEED if s.variant == "large deformation" else inputs.SPEED
     return space, inputs.params(s, space, batch, speed)
 
 
@@ -35,7 +33,9 @@ def cpab_rival(s, job, shape):
 @cache
 def _cpab_rival(job, ndim, shape):
     name = "difw" if ndim == 1 else "libcpab"
-    return peer(name, "cpab", job=job, cells=inputs.CELLS[ndim], shape=shape, speed=inputs.SPEED)
+    return peer(
+        name, "cpab", job=job, cells=inputs.CELLS[ndim], shape=shape, speed=inputs.SPEED * inputs.CPAB_LENGTH
+    )
 
 
 @case("Warp.__call__")
