@@ -83,7 +83,7 @@ def test_energy_and_total_momentum_are_conserved(scattered, rough, table):
     space = scattered(20, 2, 3)
     momenta = rough(space, 1.5, np.float64)
     geodesic = DirectGeodesic(Layout(space.control_points, 2.5), momenta[None], 1.0, np.array([100]), 1e-8)
-    points, pushes = 2.5 * geodesic.states[0, -1, :2].T, 2.5 * geodesic.states[0, -1, 2:].T
+    points, pushes = 2.5 * geodesic.states[0, 400, :2].T, 2.5 * geodesic.states[0, 400, 2:].T
     energy = np.sum(pushes * (table(points, points, 2.5) @ pushes)) / space.amplitude**2
     assert energy == pytest.approx(space.energy(momenta), rel=1e-7)
     np.testing.assert_allclose(pushes.sum(axis=0), momenta.sum(axis=0), atol=1e-11)

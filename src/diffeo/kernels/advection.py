@@ -1,31 +1,38 @@
-"""Points carried by the field of a geodesic, and the adjoint. Lengths are in kernel widths.
+"""Points carried by the field of a geodesic, and the adjoint.
 
-A `trail` holds the points' Runge-Kutta states. `frames` and `guide` describe the field at a number of times:
-states of the geodesic and their boxes, or lattices and their guide. A row of `schedule` says which frame each
-evaluation uses, or -1 once the row has arrived. Then it stands still, so that all rows end in the last state.
+Points come and go as `(rows, items, ndim)`, in the world whose origin and kernel width are the `units`.
+In between, a `trail` holds their Runge-Kutta states in kernel widths, then a copy of the first.
+
+`frames` and `guide` describe the field at a number of times: states of the geodesic and their boxes, or
+lattices and their guide. A row of `schedule` says which frame each evaluation uses, or -1 once the row has
+arrived. Then it stands still, so that all rows end in the last state.
 """
 
 from collections.abc import Callable
 from typing import Any
 
 from diffeo.kernels.devices import Array
-from diffeo.kernels.gaussian_sums import directly, field_at
-from diffeo.kernels.lanes import in_lanes
-from diffeo.kernels.launch import Kernel
+from diffeo.kernels.gaussian_sums import directly
+from diffeo.kernels.lane_access import read_point, write_point
 from diffeo.kernels.mesh import on_mesh, value_on_mesh
-from diffeo.kernels.runge_kutta import advance, rate_weight, retreat, stage_by_stage
+from diffeo.kernels.runge_kutta import advanced, rate_weight, retreated, stage_by_stage
 from diffeo.kernels.states import load_items, store_items
 from diffeo.kernels.teams import in_teams
-from diffeo.kernels.vectors import add_scaled, scale
+from diffeo.kernels.vectors import add_scaled, like, scale, subtract
+
+SHORT_TRAIL = 5  # The length of a trail in which each step overwrites the one before. It has no adjoint.
 
 
-def _advection(evaluate: Callable[..., Any]) -> Kernel:
+def _advection(evaluate: Callable[..., Any]) -> Callable[..., None]:
     def advect(
         row: int,
         item: Any,
         trail: Array,
         first: int,
         last: int,
+        points: Array,
+        moved: Array,
+        units: Any,
         frames: Array,
         guide: Any,
         schedule: Array,
@@ -33,25 +40,36 @@ def _advection(evaluate: Callable[..., Any]) -> Kernel:
         time: Any,
         axes: Any,
     ) -> None:
-        ndim = len(axes)
+        ndim, (origin, width) = len(axes), units
+        own, copy = min(row, len(points) - 1), trail.shape[1] - 1
+        wrap = 3 if trail.shape[1] == SHORT_TRAIL else -1
+        if first == 0:
+            start = scale(like(width, 1) / width, subtract(read_point(points, own, item, axes), origin))
+            store_items(trail, row, 0, 0, item, start, ndim)
+            store_items(trail, row, copy, 0, item, start, ndim)
+        x = load_items(trail, row, first & wrap, 0, item, ndim)
         for state in range(first, last):
-            x, frame = load_items(trail, row, state, 0, item, ndim), schedule[row, state]
-            if frame < 0:
-                store_items(trail, row, state + 1, 0, item, x, ndim)
-                continue
-            velocity, _ = evaluate(x, x, frames, guide, row, frame, axes)
-            advance(trail, row, state, 0, item, scale(rate_weight(state, time, steps[row]), velocity), ndim)
+            if schedule[row, state] >= 0:
+                velocity, _ = evaluate(x, x, frames, guide, row, schedule[row, state], axes)
+                change = scale(rate_weight(state, time, steps[row]), velocity)
+                x = advanced(trail, row, state & wrap, 0, item, change, ndim)
+            store_items(trail, row, (state + 1) & wrap, 0, item, x, ndim)
+        if last == schedule.shape[1]:
+            shift = subtract(x, load_items(trail, row, copy, 0, item, ndim))
+            write_point(moved, row, item, axes, add_scaled(read_point(points, own, item, axes), width, shift))
 
-    return stage_by_stage(advect, evaluate)
+    return advect
 
 
-def _advection_adjoint(evaluate: Callable[..., Any]) -> Kernel:
+def advection_adjoint(evaluate: Callable[..., Any]) -> Callable[..., None]:
     def advect_adjoint(
         row: int,
         item: Any,
         cotangents: Array,
         first: int,
         last: int,
+        d_moved: Array,
+        d_points: Array,
         trail: Array,
         frames: Array,
         guide: Any,
@@ -60,57 +78,26 @@ def _advection_adjoint(evaluate: Callable[..., Any]) -> Kernel:
         time: Any,
         axes: Any,
     ) -> None:
-        """Fill in the trail's cotangents from the last one. Evaluations count from the end."""
-        ndim = len(axes)
+        """Fill in the trail's cotangents, and `d_points`. Evaluations count from the end."""
+        ndim, length = len(axes), schedule.shape[1]
+        if first == 0:
+            store_items(cotangents, row, length, 0, item, read_point(d_moved, row, item, axes), ndim)
+        force = load_items(cotangents, row, length - first, 0, item, ndim)
         for evaluation in range(first, last):
-            state = trail.shape[1] - 2 - evaluation
-            force, frame = load_items(cotangents, row, state + 1, 0, item, ndim), schedule[row, state]
-            if frame < 0:
-                store_items(cotangents, row, state, 0, item, force, ndim)
-                continue
-            x = load_items(trail, row, state, 0, item, ndim)
-            _, gradient = evaluate(x, force, frames, guide, row, frame, axes)
-            retreat(
-                cotangents, row, state, 0, item, scale(rate_weight(state, time, steps[row]), gradient), ndim
-            )
+            state = length - 1 - evaluation
+            if schedule[row, state] >= 0:
+                x = load_items(trail, row, state, 0, item, ndim)
+                push = scale(rate_weight(state, time, steps[row]), force)
+                _, gradient = evaluate(x, push, frames, guide, row, schedule[row, state], axes)
+                force = retreated(cotangents, row, state, 0, item, gradient, ndim)
+            store_items(cotangents, row, state, 0, item, force, ndim)
+        if last == length:
+            write_point(d_points, row, item, axes, force)
 
-    return stage_by_stage(advect_adjoint, evaluate)
-
-
-advect, advect_adjoint = in_teams(_advection(directly)), in_teams(_advection_adjoint(directly))
-advect_on_mesh, advect_adjoint_on_mesh = _advection(value_on_mesh), _advection_adjoint(on_mesh)
+    return advect_adjoint
 
 
-@in_teams
-@in_lanes
-@Kernel
-def pull_frames(
-    row: int,
-    item: Any,
-    pulls: Array,
-    cotangents: Array,
-    trail: Array,
-    frames: Array,
-    trail_boxes: Array,
-    schedule: Array,
-    steps: Array,
-    time: Any,
-    axes: Any,
-) -> None:
-    """Add to `pulls` the cotangents of the frames. An item is a control point."""
-    ndim = len(axes)
-    for state in range(trail.shape[1] - 1):
-        frame = schedule[row, state]
-        if frame < 0:
-            break
-        x, momentum = (
-            load_items(frames, row, frame, 0, item, ndim),
-            load_items(frames, row, frame, ndim, item, ndim),
-        )
-        force, gradient = field_at(
-            x, momentum, trail, cotangents, trail_boxes, (row, state, state + 1, 0), ndim
-        )
-        weight = rate_weight(state, time, steps[row])
-        for component, pull in ((0, gradient), (ndim, force)):
-            total = add_scaled(load_items(pulls, row, frame, component, item, ndim), weight, pull)
-            store_items(pulls, row, frame, component, item, total, ndim)
+advect = in_teams(stage_by_stage(_advection(directly), directly))
+advect_adjoint = in_teams(stage_by_stage(advection_adjoint(directly), directly))
+advect_on_mesh = stage_by_stage(_advection(value_on_mesh), value_on_mesh)
+advect_adjoint_on_mesh = stage_by_stage(advection_adjoint(on_mesh), on_mesh)

@@ -15,9 +15,9 @@ from diffeo.kernels.exponential import exp_minus
 from diffeo.kernels.gaussian_sums import directly
 from diffeo.kernels.lanes import in_lanes, read
 from diffeo.kernels.launch import Kernel
-from diffeo.kernels.mesh import PLAIN, LatticeKernel, derivative_on_mesh, on_mesh, spread
-from diffeo.kernels.runge_kutta import advance, rate_weight, retreat, stage_by_stage
-from diffeo.kernels.states import load_items
+from diffeo.kernels.mesh import LatticeKernel, on_mesh, sloped, spread, stencil_at
+from diffeo.kernels.runge_kutta import advanced, rate_weight, retreated, stage_by_stage, store_middle
+from diffeo.kernels.states import load_items, store_items
 from diffeo.kernels.teams import in_teams, own_share, team_total
 from diffeo.kernels.tiles import next_run
 from diffeo.kernels.vectors import Vector, add, add_scaled, dot, like, scale, subtract
@@ -42,8 +42,12 @@ def _shooting(evaluate: Callable[..., Any]) -> Kernel:
             momentum = load_items(states, row, state, ndim, item, ndim)
             velocity, gradient = evaluate(x, momentum, sources, guide, row, state, axes)
             weight = rate_weight(state, time, steps[row])
-            advance(states, row, state, 0, item, scale(weight, velocity), ndim)
-            advance(states, row, state, ndim, item, scale(-weight, gradient), ndim)
+            for part in range(2):
+                change = scale(-weight, gradient) if part else scale(weight, velocity)
+                following = advanced(states, row, state, part * ndim, item, change, ndim)
+                store_items(states, row, state + 1, part * ndim, item, following, ndim)
+            if state & 3 == 3:
+                store_middle(states, row, state // 4, item)
 
     return stage_by_stage(shoot, evaluate)
 
@@ -71,7 +75,8 @@ def _shooting_adjoint(rates_adjoint: Callable[..., Any]) -> Kernel:
             for part in range(2):
                 direct = load_items(cotangents, row, state, part * ndim, item, ndim)
                 pull = add_scaled(direct, weight, pulls[1] if part else pulls[0])
-                retreat(cotangents, row, state, part * ndim, item, pull, ndim)
+                total = retreated(cotangents, row, state, part * ndim, item, pull, ndim)
+                store_items(cotangents, row, state, part * ndim, item, total, ndim)
 
     return stage_by_stage(shoot_adjoint, rates_adjoint)
 
@@ -118,11 +123,13 @@ def deposit_pulls(
         load_items(states, row, state, 0, item, ndim),
         load_items(states, row, state, ndim, item, ndim),
     )
-    vector = load_items(cotangents, row, state + 1, 0, item, ndim)
-    for axis in range(PLAIN, ndim):
-        if axis != PLAIN:
-            vector = scale(-guide[0] * read(cotangents, (row, state + 1, ndim + axis, item)), momentum)
-        spread(sums, x, vector, guide, shape, axis)
+    zero = like(x[0], 0)
+    nothing = zero, zero, zero
+    for axis in range(ndim):
+        turn = scale(-guide[0] * read(cotangents, (row, state + 1, 2 * ndim - 1 - axis, item)), momentum)
+        # The two terms that are not differentiated across the runs share one pass.
+        vector = turn if axis else load_items(cotangents, row, state + 1, 0, item, ndim)
+        spread(sums, x, vector, nothing if axis else turn, guide, shape, axis)
 
 
 @portable
@@ -137,17 +144,14 @@ def _by_mesh(
     )
     a = load_items(cotangents, row, state + 1, 0, item, ndim)
     on_momentum, on_position = on_mesh(x, momentum, pulled, guide, row, state, shape)
-    for axis in range(PLAIN, ndim):
-        covector = a if axis == PLAIN else momentum
-        slope, gradient = derivative_on_mesh(x, covector, velocities, row * guide[4], guide, shape, axis)
-        if axis == PLAIN:
-            on_position = add(on_position, gradient)
-        else:
-            factor = -guide[0] * read(cotangents, (row, state + 1, ndim + axis, item))
-            on_position, on_momentum = (
-                add_scaled(on_position, factor, gradient),
-                add_scaled(on_momentum, factor, slope),
-            )
+    for axis in range(ndim):
+        stencil = stencil_at(x, velocities, row * guide[4], guide, shape, axis)
+        if axis == 0:
+            on_position = add(on_position, sloped(stencil, a, 0, guide, ndim)[1])
+        slope, gradient = sloped(stencil, momentum, int(axis == 0), guide, ndim)
+        factor = -guide[0] * read(cotangents, (row, state + 1, 2 * ndim - 1 - axis, item))
+        on_position = add_scaled(on_position, factor, gradient)
+        on_momentum = add_scaled(on_momentum, factor, slope)
     return on_position, on_momentum
 
 

@@ -1,7 +1,9 @@
 """Sums of Gaussians through a lattice: spread by cubic splines, blur along each axis, and read by splines.
 
+A lattice's axes are the world's in reverse, so that consecutive points of a grid read neighbouring floats.
 A `guide` holds the nodes per kernel width, then the index of the lattice's first node along each axis, then
 two strides: from one row's lattice to the next row's, and from one state's to the next state's.
+Derivatives are per node spacing, and gradients per kernel width.
 """
 
 from typing import Any
@@ -11,13 +13,11 @@ import numpy as np
 from diffeo.kernels.compiler import portable
 from diffeo.kernels.devices import Array
 from diffeo.kernels.lane_access import floor
-from diffeo.kernels.lanes import in_lanes, on_cpu, read, write
+from diffeo.kernels.lanes import LANES, in_lanes, on_cpu, read, span, write
 from diffeo.kernels.launch import Kernel, SumKernel
-from diffeo.kernels.states import load_items, store_items
+from diffeo.kernels.states import load_items
 from diffeo.kernels.stencils import gather_runs, gather_slopes, scatter_runs
-from diffeo.kernels.vectors import Vector, add, add_scaled, dot, like, scale
-
-PLAIN = -1  # In place of an axis along which to differentiate.
+from diffeo.kernels.vectors import Vector, add_scaled, dot, like, scale
 
 
 class LatticeKernel(SumKernel):
@@ -46,9 +46,15 @@ def _spline(t: Any, order: int) -> Any:
 
 
 @portable
-def _located(x: Vector, guide: Any) -> tuple[Vector, Vector]:
+def _reversed(vector: Vector, ndim: int) -> Vector:
+    x, y, z = vector
+    return (z, y, x) if ndim == 3 else (y, x, z) if ndim == 2 else vector
+
+
+@portable
+def _located(x: Vector, guide: Any, ndim: int) -> tuple[Vector, Vector]:
     """The stencil's cell, and the fractions, which do not depend on where the lattice starts."""
-    u = scale(guide[0], x)
+    u = scale(guide[0], _reversed(x, ndim))
     i, j, k = floor(u[0]), floor(u[1]), floor(u[2])
     return (i - guide[1], j - guide[2], k - guide[3]), (u[0] - i, u[1] - j, u[2] - k)
 
@@ -60,19 +66,22 @@ def _blend(nodes: Any, weights: Any) -> Vector:
 
 
 @portable
-def derivative_on_mesh(
-    x: Vector, covector: Vector, lattices: Array, offset: int, guide: Any, shape: Any, axis: int
-) -> tuple[Vector, Vector]:
-    """The field's derivative along `axis`, per node spacing, and the gradient of `covector` times that."""
-    ndim = len(shape)
-    cell, t = _located(x, guide)
-    a, b, c = int(axis == 0), int(axis == 1), int(axis == 2)
-    along, wy, wz = _spline(t[0], a), _spline(t[1], b), _spline(t[2], c)
-    slopes = _spline(t[1], b + 1), _spline(t[2], c + 1)
-    nodes, by_y, by_z = gather_slopes(lattices, offset, cell, shape, (wy, wz), slopes)
-    gx = dot(covector, _blend(nodes, _spline(t[0], a + 1)), ndim)
+def stencil_at(x: Vector, lattices: Array, offset: int, guide: Any, shape: Any, axis: int) -> Any:
+    """What `sloped` takes: the field around `x`, or if `axis` is 1 or 2, its derivative along that."""
+    cell, t = _located(x, guide, len(shape))
+    b, c = int(axis == 1), int(axis == 2)
+    across, slopes = (_spline(t[1], b), _spline(t[2], c)), (_spline(t[1], b + 1), _spline(t[2], c + 1))
+    return gather_slopes(lattices, offset, cell, shape, across, slopes), t[0]
+
+
+@portable
+def sloped(stencil: Any, covector: Vector, order: int, guide: Any, ndim: int) -> tuple[Vector, Vector]:
+    """A stencil's derivative of `order` along axis 0, and the gradient of `covector` times that."""
+    (nodes, by_y, by_z), t = stencil
+    along = _spline(t, order)
+    gx = dot(covector, _blend(nodes, _spline(t, order + 1)), ndim)
     gy, gz = dot(covector, _blend(by_y, along), ndim), dot(covector, _blend(by_z, along), ndim)
-    return _blend(nodes, along), scale(guide[0], (gx, gy, gz))
+    return _blend(nodes, along), scale(guide[0], _reversed((gx, gy, gz), ndim))
 
 
 @portable
@@ -80,7 +89,8 @@ def on_mesh(
     x: Vector, covector: Vector, lattices: Array, guide: Any, row: int, state: int, shape: Any
 ) -> tuple[Vector, Vector]:
     """Like `gaussian_sums.directly`. `lattices` is flat."""
-    return derivative_on_mesh(x, covector, lattices, row * guide[4] + state * guide[5], guide, shape, PLAIN)
+    stencil = stencil_at(x, lattices, row * guide[4] + state * guide[5], guide, shape, 0)
+    return sloped(stencil, covector, 0, guide, len(shape))
 
 
 @portable
@@ -88,21 +98,27 @@ def value_on_mesh(
     x: Vector, covector: Vector, lattices: Array, guide: Any, row: int, state: int, shape: Any
 ) -> tuple[Vector, Vector]:
     """`on_mesh` without the gradient, which is too much code for the compiler to find unused."""
-    cell, t = _located(x, guide)
+    cell, t = _located(x, guide, len(shape))
     across = _spline(t[1], 0), _spline(t[2], 0)
     nodes = gather_runs(lattices, row * guide[4] + state * guide[5], cell, shape, across)
     return _blend(nodes, _spline(t[0], 0)), covector
 
 
 @portable
-def spread(sums: Array, x: Vector, vector: Vector, guide: Any, shape: Any, axis: int) -> None:
-    """Add `vector` times the spline at `x`, or times its derivative along `axis`."""
-    cell, t = _located(x, guide)
-    w = _spline(t[0], int(axis == 0))
-    vectors = scale(w[0], vector), scale(w[1], vector), scale(w[2], vector), scale(w[3], vector)
-    scatter_runs(
-        sums, 0, cell, shape, (_spline(t[1], int(axis == 1)), _spline(t[2], int(axis == 2))), vectors
-    )
+def spread(sums: Array, x: Vector, vector: Vector, turn: Any, guide: Any, shape: Any, axis: int) -> None:
+    """Add `vector` times the spline at `x`, and unless it is None, `turn` times its derivative along axis 0.
+
+    If `axis` is 1 or 2, the spline's derivative along that takes the spline's place.
+    """
+    cell, t = _located(x, guide, len(shape))
+    w = _spline(t[0], 0)
+    a, b, c, d = scale(w[0], vector), scale(w[1], vector), scale(w[2], vector), scale(w[3], vector)
+    if turn is not None:
+        w = _spline(t[0], 1)
+        a, b = add_scaled(a, w[0], turn), add_scaled(b, w[1], turn)
+        c, d = add_scaled(c, w[2], turn), add_scaled(d, w[3], turn)
+    across = _spline(t[1], int(axis == 1)), _spline(t[2], int(axis == 2))
+    scatter_runs(sums, 0, cell, shape, across, (a, b, c, d))
 
 
 @in_lanes
@@ -125,25 +141,7 @@ def deposit(
         if weight != 0:
             x = load_items(positions, row, jobs[lattice, job, 1], 0, item, ndim)
             vector = load_items(vectors, row, jobs[lattice, job, 2], vectors.shape[2] - ndim, item, ndim)
-            spread(sums, x, scale(weight, vector), guide, shape, PLAIN)
-
-
-@in_lanes
-@Kernel
-def pull_frames_on_mesh(
-    lattice: int, item: Any, pulls: Array, frames: Array, jobs: Array, forces: Array, guide: Any, shape: Any
-) -> None:
-    """Add to `pulls` the cotangents of the frames that `jobs` spread, given lattices of blurred `forces`."""
-    ndim, row, frame = len(shape), jobs[lattice, 0, 0], jobs[lattice, 0, 1]
-    x, momentum = (
-        load_items(frames, row, frame, 0, item, ndim),
-        load_items(frames, row, frame, ndim, item, ndim),
-    )
-    force, gradient = on_mesh(x, momentum, forces, guide, 0, lattice, shape)
-    store_items(pulls, row, frame, 0, item, add(load_items(pulls, row, frame, 0, item, ndim), gradient), ndim)
-    store_items(
-        pulls, row, frame, ndim, item, add(load_items(pulls, row, frame, ndim, item, ndim), force), ndim
-    )
+            spread(sums, x, scale(weight, vector), None, guide, shape, 0)
 
 
 def _emit_shifted(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -155,7 +153,6 @@ def shifted(item: Any, offset: int) -> Any:
     return item + offset
 
 
-@in_lanes
 @Kernel
 def blur(row: int, item: Any, out: Array, values: Array, taps: Array, start: int, stride: int) -> None:
     """Convolve from `start` on with a symmetric filter, of which `taps` is the centre and one side."""
@@ -167,3 +164,13 @@ def blur(row: int, item: Any, out: Array, values: Array, taps: Array, start: int
         )
         total += read(taps, (tap,)) * pair
     write(out, (row, centre), total)
+
+
+@blur.cpu_loop
+def _blur_loop(row: int, start: int, stop: int, *args: Any) -> None:
+    """Whole spans need no masks. The last overlaps the one before it, so there must be `LANES` items."""
+    for item in range(start, stop, LANES):
+        _blur(row, span(min(item, stop - LANES), LANES), *args)
+
+
+_blur = blur.body

@@ -15,11 +15,10 @@ from numba.core import cgutils
 
 from diffeo.kernels.compiler import portable
 from diffeo.kernels.devices import Array
-from diffeo.kernels.lanes import LANES, call_llvm, on_cpu, packed
+from diffeo.kernels.lanes import LANES, call_llvm, mixed, on_cpu, packed, repeated, shuffled
 from diffeo.kernels.launch import accumulate
 from diffeo.kernels.vectors import Vector, add_scaled, like, load
 
-OVERRUN = 4  # A run of 12 floats is loaded as 16, so a lattice needs this many spare floats at its end.
 _FUSED = ["contract"]
 _INT = ir.IntType(32)
 _INTS = ir.VectorType(_INT, LANES)
@@ -31,7 +30,7 @@ class _Stencil:
     def __init__(self, context: Any, builder: Any, signature: Any, args: Any) -> None:
         lattice, offset, cell, shape = args[:4]
         self.builder, self.ndim = builder, signature.args[3].count
-        self.length = 2 ** (self.ndim + 1)
+        self.length = 4 * self.ndim
         self.number = context.get_value_type(signature.args[0].dtype)
         self.run = ir.VectorType(self.number, self.length)
         self._data = builder.gep(
@@ -41,15 +40,12 @@ class _Stencil:
         for axis, size in enumerate(cgutils.unpack_tuple(builder, shape, self.ndim)):
             index = builder.fptosi(builder.extract_value(cell, axis), _INTS)
             index = call_llvm(builder, f"llvm.smax.v{LANES}i32", _INTS, index, _INTS(None))
-            last = self._repeated(builder.sub(size, size.type(4)))
+            last = repeated(builder, builder.sub(size, size.type(4)))
             index = call_llvm(builder, f"llvm.smin.v{LANES}i32", _INTS, index, last)
-            starts = builder.add(starts, builder.mul(index, self._repeated(stride)))
+            starts = builder.add(starts, builder.mul(index, repeated(builder, stride)))
             self._strides.append(stride)
             stride = builder.mul(stride, size)
         self._starts = self.spilled([starts], _INT)
-
-    def _repeated(self, index: Any) -> Any:
-        return packed(self.builder, [self.builder.trunc(index, _INT)], [0] * LANES)
 
     def spilled(self, vectors: list[Any], element: Any) -> Any:
         """A pointer to a copy of `vectors` on the stack, where they can be indexed."""
@@ -80,19 +76,29 @@ class _Stencil:
                 address = builder.gep(address, [builder.mul(stride, stride.type(node))])
             yield builder.bitcast(address, self.run.as_pointer())
 
-    def transposed(self, vectors: list[Any], to_lanes: bool) -> list[Any]:
-        """Between one run for each lane and one `Lanes` for each float of a run, by perfect shuffles."""
-        half = len(vectors) // 2
-        zipped = [k // 2 + LANES * (k % 2) for k in range(2 * LANES)]
-        for _ in range(self.ndim + 1):
-            if to_lanes:
-                jobs = [
-                    (2 * k, 2 * k + 1, [*range(odd, 2 * LANES, 2)]) for odd in (0, 1) for k in range(half)
-                ]
-            else:
-                jobs = [(k, k + half, part) for k in range(half) for part in (zipped[:LANES], zipped[LANES:])]
-            vectors = [self.builder.shuffle_vector(vectors[a], vectors[b], _INTS(c)) for a, b, c in jobs]
-        return vectors
+    def quarters(self, memory: Any, lane: Any) -> list[Any]:
+        """Where each four floats of a lane's run lie, among the vectors that `_transposed` takes or gives."""
+        builder, number = self.builder, lane.type
+        within = builder.add(
+            builder.shl(builder.and_(lane, number(3)), number(2)), builder.lshr(lane, number(2))
+        )
+        start = builder.gep(builder.bitcast(memory, ir.VectorType(self.number, 4).as_pointer()), [within])
+        return [builder.gep(start, [number(LANES * k)]) for k in range(self.ndim)]
+
+
+def _transposed(builder: Any, vectors: list[Any]) -> list[Any]:
+    """Of each four vectors, each 4 × 4 block transposed. Shuffles within 128 bits are the fastest."""
+
+    def woven(first: Any, second: Any, pattern: tuple[int, ...]) -> Any:
+        return mixed(builder, first, second, [block + k for block in range(0, LANES, 4) for k in pattern])
+
+    results = []
+    for start in range(0, len(vectors), 4):
+        a, b, c, d = vectors[start : start + 4]
+        for k in (0, 2):
+            pairs = [woven(*two, (k, LANES + k, k + 1, LANES + k + 1)) for two in ((a, b), (c, d))]
+            results += [woven(pairs[0], pairs[1], (j, j + 1, LANES + j, LANES + j + 1)) for j in (0, 2)]
+    return results
 
 
 def _emit_gather(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -107,11 +113,12 @@ def _emit_gather(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         weights = [[stencil.weights(axis, loop.index) for axis in kind] for kind in (across, *slopes)]
         results = _contracted(builder, stencil.addresses(loop.index), weights, ndim - 1)
         for run, memory in zip(results, memories, strict=True):
-            builder.store(run, builder.gep(builder.bitcast(memory, stencil.run.as_pointer()), [loop.index]))
+            for k, address in enumerate(stencil.quarters(memory, loop.index)):
+                builder.store(shuffled(builder, run, range(4 * k, 4 * k + 4)), address)
     outputs = []
     for memory in memories:
         stored = [builder.load(builder.gep(memory, [_INT(k)])) for k in range(stencil.length)]
-        floats = stencil.transposed(stored, to_lanes=True)
+        floats = _transposed(builder, stored)
         nodes = [floats[k * ndim : (k + 1) * ndim] + [lanes(None)] * (3 - ndim) for k in range(4)]
         outputs.append(cgutils.pack_array(builder, [cgutils.pack_array(builder, node) for node in nodes]))
     return cgutils.pack_array(builder, (outputs * 3)[:3]) if slopes else outputs[0]
@@ -138,13 +145,17 @@ def _contracted(builder: Any, addresses: Iterator[Any], weights: list[Any], axes
 def _emit_scatter(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     stencil = _Stencil(context, builder, signature, args)
     floats = [builder.extract_value(args[5], [k, axis]) for k in range(4) for axis in range(stencil.ndim)]
-    floats += [floats[0].type(None)] * (stencil.length - len(floats))
-    memory = stencil.spilled(stencil.transposed(floats, to_lanes=False), stencil.run)
+    memory = stencil.spilled(_transposed(builder, floats), stencil.number)
     across = stencil.spilled_weights(args[4])
     with cgutils.for_range(builder, args[1].type(LANES)) as loop:
         # Neighbouring lanes' runs overlap, and a load waits for a store that it overlaps. So take them apart.
         lane = builder.and_(builder.mul(loop.index, loop.index.type(7)), loop.index.type(LANES - 1))
-        runs = [builder.load(builder.gep(memory, [lane]))]
+        a, b, c, *_ = [builder.load(address) for address in stencil.quarters(memory, lane)] * 3
+        runs = [
+            mixed(
+                builder, mixed(builder, a, b, range(8)), mixed(builder, c, c, range(8)), range(stencil.length)
+            )
+        ]
         for weights in (stencil.weights(axis, lane) for axis in reversed(across)):
             runs = [builder.fmul(weight, run, flags=_FUSED) for run in runs for weight in weights]
         for run, address in zip(runs, stencil.addresses(lane), strict=True):

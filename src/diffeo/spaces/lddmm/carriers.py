@@ -8,21 +8,35 @@ import numpy as np
 
 from diffeo.kernels import advection
 from diffeo.kernels.devices import Array
-from diffeo.kernels.mesh import pull_frames_on_mesh
+from diffeo.kernels.gaussian_sums import SHARES
+from diffeo.kernels.lanes import LANES
+from diffeo.kernels.pulls import pull_by_pairs, pull_on_mesh, retreat_and_pull
 from diffeo.kernels.runge_kutta import rate_weight
+from diffeo.kernels.threads import parallel_map, thread_count
 from diffeo.spaces.lddmm.geodesic import Geodesic
 from diffeo.spaces.lddmm.layout import PAIR_NANOSECONDS, boxes_around
 from diffeo.spaces.lddmm.mesh import SPREAD_NANOSECONDS, Mesh
 
+_PAIRS_PER_PIECE = 100_000  # In each evaluation. Fewer are not worth a thread.
+_FEWEST_POINTS_PER_PIECE = 512
+_MOST_PIECES = 8
+
+
+class Leg(NamedTuple):
+    """Some consecutive steps of the points, as `kernels.advection` records them."""
+
+    trail: Array
+    first_step: int
+    steps: int
+
 
 class Carrier(ABC):
-    """Evaluates the field of `frames`: the geodesic's half steps if `by_halves`, else its own stages."""
+    """Evaluates the field at the geodesic's steps and their middles if `by_halves`, else at its stages."""
 
     floats_per_step = 0  # The memory that a row's step takes besides its trail.
 
     def __init__(self, geodesic: Geodesic, inverse: bool, by_halves: bool) -> None:
-        self.geodesic, self._by_halves = geodesic, by_halves
-        self.frames = geodesic.half_steps if by_halves else geodesic.states
+        self.geodesic = geodesic
         self._course = geodesic.steps.tobytes(), inverse, by_halves
         self._timing = (
             geodesic.device_steps,
@@ -30,15 +44,12 @@ class Carrier(ABC):
         )
 
     @abstractmethod
-    def advance(self, trail: Array, first_step: int) -> Any:
-        """Fill in `trail` from its first state. Returns what `retreat` needs besides the trail."""
+    def advance(self, leg: Leg, points: Array, moved: Array, units: Any) -> Any:
+        """Fill in the trail and `moved`. Returns what `retreat` needs besides the trail."""
 
     @abstractmethod
-    def retreat(self, cotangents: Array, trail: Array, kept: Any, pulls: Array | None) -> None:
-        """Fill in the trail's `cotangents` from the last, and add those of `frames` to `pulls`."""
-
-    def state_cotangents(self, pulls: Array) -> Array:
-        return self.geodesic.from_half_steps(pulls) if self._by_halves else pulls
+    def retreat(self, leg: Leg, kept: Any, d_moved: Array, d_points: Array, pull: bool) -> Array | None:
+        """Fill in `d_points`. Returns the pulls on the geodesic, which may be None unless `pull`."""
 
 
 class DirectCarrier(Carrier):
@@ -46,32 +57,44 @@ class DirectCarrier(Carrier):
 
     def __init__(self, geodesic: Geodesic, inverse: bool) -> None:
         super().__init__(geodesic, inverse, by_halves=inverse)
-        self._boxes = (
-            boxes_around(self.frames, geodesic.layout.ndim, geodesic.reach) if inverse else geodesic.boxes
-        )
 
-    def advance(self, trail: Array, first_step: int) -> Any:
-        rows, states, _, count = trail.shape
-        layout = self.geodesic.layout
-        timing = (
-            _schedule(*self._course, first_step, states - 1, self.geodesic.xp),
-            *self._timing,
-            layout.axes,
-        )
-        cost = PAIR_NANOSECONDS * layout.neighbours * (states - 1)
-        advection.advect(rows, count, trail, 0, states - 1, self.frames, self._boxes, *timing, cost=cost)
-        return timing, cost
+    def advance(self, leg: Leg, points: Array, moved: Array, units: Any) -> Any:
+        geodesic, (rows, count, _), length = self.geodesic, moved.shape, 4 * leg.steps
+        schedule = _schedule(*self._course, leg.first_step, length, geodesic.xp)
+        field = geodesic.states, geodesic.boxes, schedule, *self._timing, geodesic.layout.axes
+        cost = PAIR_NANOSECONDS * geodesic.layout.neighbours * length
+        advection.advect(rows, count, leg.trail, 0, length, points, moved, units, *field, cost=cost)
+        return field
 
-    def retreat(self, cotangents: Array, trail: Array, kept: Any, pulls: Array | None) -> None:
-        (rows, states, ndim, count), (timing, cost) = trail.shape, kept
-        arguments = trail, self.frames, self._boxes, *timing
-        advection.advect_adjoint(rows, count, cotangents, 0, states - 1, *arguments, cost=cost)
-        if pulls is not None:
-            sources = self.frames.shape[3]
-            arguments = trail, self.frames, boxes_around(trail, ndim, self.geodesic.reach), *timing
-            advection.pull_frames(
-                rows, sources, pulls, cotangents, *arguments, cost=cost * (count + 1) / sources
-            )
+    def retreat(self, leg: Leg, kept: Any, d_moved: Array, d_points: Array, pull: bool) -> Array | None:
+        geodesic, (rows, count, ndim) = self.geodesic, d_moved.shape
+        cotangents, arguments = geodesic.xp.empty_like(leg.trail), (d_moved, d_points, leg.trail, *kept)
+        if geodesic.xp is np:
+            return self._retreat_on_cpu(cotangents, arguments)
+        advection.advect_adjoint(rows, count, cotangents, 0, 4 * leg.steps, *arguments)
+        if not pull:
+            return None
+        pulls, boxes = geodesic.no_pulls(), boxes_around(leg.trail, ndim, geodesic.reach)
+        pull_by_pairs(
+            rows, geodesic.layout.count, pulls, cotangents, leg.trail, geodesic.states, boxes, *kept[2:]
+        )
+        return pulls
+
+    def _retreat_on_cpu(self, cotangents: Array, arguments: tuple[Any, ...]) -> Array:
+        """The pieces of a row, whose pulls are added up, depend on neither the batch nor the threads."""
+        geodesic, layout, (rows, _, ndim, count) = self.geodesic, self.geodesic.layout, cotangents.shape
+        worth = int(count * layout.neighbours) / _PAIRS_PER_PIECE
+        pieces = max(1, min(int(worth), count // _FEWEST_POINTS_PER_PIECE, _MOST_PIECES))
+        piece, pulls = LANES * -(-count // (pieces * LANES)), geodesic.no_pulls(pieces)
+        shares = min(len(pulls), thread_count()) if rows * worth > 1 else 1
+
+        def share(index: int) -> None:
+            first, last = len(pulls) * index // shares, len(pulls) * (index + 1) // shares
+            reactions = np.zeros((layout.count, 2 * ndim, SHARES), geodesic.dtype)
+            retreat_and_pull(first, last, piece, pulls, reactions, cotangents, *arguments)
+
+        parallel_map(share, range(shares))
+        return pulls if pieces == 1 else pulls.reshape(rows, pieces, *pulls.shape[1:]).sum(axis=1)
 
 
 class MeshCarrier(Carrier):
@@ -79,44 +102,50 @@ class MeshCarrier(Carrier):
 
     def __init__(self, geodesic: Geodesic, inverse: bool, density: float) -> None:
         super().__init__(geodesic, inverse, by_halves=True)
-        ndim, frames = geodesic.layout.ndim, self.frames
-        if geodesic.rows > 1:
-            frames = frames[geodesic.xp.arange(frames.shape[1]) <= 2 * geodesic.device_steps[:, None]]
-        self._mesh = Mesh(frames[..., :ndim, :], density, everywhere=True)
+        ndim = geodesic.layout.ndim
+        self._mesh = Mesh(geodesic.states[:, :, :ndim], density, everywhere=True)
         self._cost = SPREAD_NANOSECONDS[ndim - 1]
         self.floats_per_step = 2 * geodesic.layout.lattice_floats(density, everywhere=True)
 
-    def advance(self, trail: Array, first_step: int) -> Any:
-        (rows, states, _, count), mesh = trail.shape, self._mesh
-        jobs = _jobs(*self._course, first_step, states - 1, float(self._timing[1]), mesh.dtype, mesh.xp)
-        fields = mesh.blurred(mesh.deposited(self.frames, self.frames, jobs.frames, jobs.ones))
-        arguments = fields, mesh.guide, jobs.schedule, *self._timing, mesh.shape
-        advection.advect_on_mesh(rows, count, trail, 0, states - 1, *arguments, cost=self._cost * states)
-        return jobs, arguments
-
-    def retreat(self, cotangents: Array, trail: Array, kept: Any, pulls: Array | None) -> None:
-        (rows, states, _, count), (jobs, arguments), mesh = trail.shape, kept, self._mesh
-        cost = 2 * self._cost
-        advection.advect_adjoint_on_mesh(
-            rows, count, cotangents, 0, states - 1, trail, *arguments, cost=cost * states
+    def advance(self, leg: Leg, points: Array, moved: Array, units: Any) -> Any:
+        (rows, count, _), mesh, states, length = moved.shape, self._mesh, self.geodesic.states, 4 * leg.steps
+        jobs = _jobs(*self._course, leg.first_step, length, float(self._timing[1]), mesh.dtype, mesh.xp)
+        lattices = mesh.blurred(mesh.deposited(states, states, jobs.frames, jobs.ones))
+        field = lattices, mesh.guide, jobs.schedule, *self._timing, mesh.shape
+        advection.advect_on_mesh(
+            rows, count, leg.trail, 0, length, points, moved, units, *field, cost=self._cost * length
         )
-        if pulls is not None:
-            forces = mesh.blurred(
-                mesh.deposited(trail, cotangents, jobs.forces, jobs.weights), transposed=True
-            )
-            arguments = self.frames, jobs.frames, forces, mesh.guide, mesh.shape
-            pull_frames_on_mesh(len(jobs.frames), self.frames.shape[3], pulls, *arguments, cost=cost)
+        return jobs, field
+
+    def retreat(self, leg: Leg, kept: Any, d_moved: Array, d_points: Array, pull: bool) -> Array | None:
+        (rows, count, _), (jobs, field), mesh, geodesic = d_moved.shape, kept, self._mesh, self.geodesic
+        cotangents, length = mesh.xp.empty_like(leg.trail), 4 * leg.steps
+        cost = 2 * self._cost * length
+        advection.advect_adjoint_on_mesh(
+            rows, count, cotangents, 0, length, d_moved, d_points, leg.trail, *field, cost=cost
+        )
+        if not pull:
+            return None
+        forces = mesh.blurred(
+            mesh.deposited(leg.trail, cotangents, jobs.forces, jobs.weights), transposed=True
+        )
+        pulls = geodesic.no_pulls()
+        arguments = geodesic.states, jobs.schedule, jobs.frames, forces, mesh.guide, mesh.shape
+        pull_on_mesh(rows, geodesic.layout.count, pulls, *arguments, cost=cost / 2)
+        return pulls
 
 
 @lru_cache(maxsize=64)
 def _schedule(
     step_bytes: bytes, inverse: bool, by_halves: bool, first_step: int, length: int, xp: Any
 ) -> Array:
-    """The frame that each row uses at each evaluation, or -1."""
+    """The state of the geodesic that each row uses at each evaluation, or -1."""
     steps = np.frombuffer(step_bytes, np.int64)[:, None]
-    evaluation = 4 * first_step + np.arange(length, dtype=np.int64)
-    frames = (evaluation + 1) // 2 if by_halves else evaluation
-    return xp.asarray(np.where(evaluation < 4 * steps, 2 * steps - frames if inverse else frames, -1))
+    states = evaluation = 4 * first_step + np.arange(length, dtype=np.int64)
+    if by_halves:
+        halves = 2 * steps - (evaluation + 1) // 2 if inverse else (evaluation + 1) // 2
+        states = np.where(halves % 2, 4 * steps.max() + 1 + halves // 2, 2 * halves)
+    return xp.asarray(np.where(evaluation < 4 * steps, states, -1))
 
 
 class _Jobs(NamedTuple):

@@ -18,11 +18,20 @@ _ERROR_PER_DIFFERENCE = 0.03  # Of the sixth: six times the theory's, as sharp f
 _SHARE_OF_TOLERANCE = 0.6
 
 
+def first_spacing(width: float, tolerance: float, steps: int) -> float:
+    """What has sufficed for random geodesics. The more steps a warp needs, the finer its detail."""
+    roughness = max(1, steps * min(1, 100 * tolerance) ** 0.25)
+    return width * min(0.35, 0.85 * tolerance**0.25) / roughness**0.7
+
+
+def is_fine(grid: Grid, width: float, tolerance: float) -> bool:
+    """Whether a coarser grid would do for a gentle warp."""
+    return grid.size >= _SMALLEST_GRID and _coarser(grid, first_spacing(width, tolerance, 1)) is not None
+
+
 @lru_cache(maxsize=32)
-def coarser(grid: Grid, spacing: float) -> Grid | None:
+def _coarser(grid: Grid, spacing: float) -> Grid | None:
     """A grid with the same ends and nodes at most `spacing` apart, if that saves enough."""
-    if grid.size < _SMALLEST_GRID:
-        return None
     wanted = [
         max(_NODES + 1, math.ceil((n - 1) * step / spacing) + 1)
         for n, step in zip(grid.shape, grid.spacing, strict=True)
@@ -33,7 +42,7 @@ def coarser(grid: Grid, spacing: float) -> Grid | None:
 
 def flow_grid(flow: Callable[[Grid], Flow], grid: Grid, spacing: float, allowed: float | None) -> Flow:
     """`flow(grid)`, from nodes `spacing` apart, or closer if the error would pass `allowed`."""
-    while (nodes := coarser(grid, spacing)) is not None:
+    while (nodes := _coarser(grid, spacing)) is not None:
         sparse = flow(nodes)
         excess = 0.0 if allowed is None else _error(sparse.moved, nodes) / (_SHARE_OF_TOLERANCE * allowed)
         if not excess > 1:

@@ -10,27 +10,28 @@ from diffeo.spaces.lddmm.layout import PAIR_NANOSECONDS, Layout, boxes_around, i
 
 
 def summed(layout: Layout, targets: Array, sources: Array, reach: float | None = None) -> Array:
-    """`sum_field`'s `(rows, 2 * ndim, n)` results. `targets` is overwritten."""
-    reaches = None
+    """`sum_field`'s `(rows, 2 * ndim + 1, n)` results. `reach` is a squared distance past which K is 0."""
+    xp, (rows, _, components, count), reaches = namespace(sources), targets.shape, None
     if layout.culls:
-        reach = reach or -math.log(np.finfo(sources.dtype).eps)
-        reaches = namespace(sources).full(len(sources), reach, sources.dtype)
+        reaches = xp.full(rows, reach or -math.log(np.finfo(sources.dtype).eps), sources.dtype)
     boxes = boxes_around(sources, layout.ndim, reaches)
+    sums = xp.empty((rows, 1, components + 1, count), sources.dtype)
     cost = PAIR_NANOSECONDS * sources.shape[3] * layout.neighbours / layout.count
-    sum_field(len(targets), targets.shape[3], targets, sources, boxes, layout.axes, cost=cost)
-    return targets[:, 0]
+    sum_field(rows, count, sums, targets, sources, boxes, layout.axes, cost=cost)
+    return sums[:, 0]
 
 
 def _point_states(layout: Layout, points: Array, rows: int) -> Array:
     states = namespace(points).zeros((rows, 1, 2 * layout.ndim, points.shape[1]), points.dtype)
-    states[:, 0, : layout.ndim] = layout.placed(points)
+    offsets = points.transpose(0, 2, 1) - layout.constant("origin", points)[:, None]
+    states[:, 0, : layout.ndim] = offsets * (1 / layout.width)
     return states
 
 
 def field(layout: Layout, momenta: Array, points: Array) -> Array:
     """K(points, control points) times `momenta`."""
     sums = summed(layout, _point_states(layout, points, len(momenta)), layout.states(momenta))
-    return interleaved(sums[:, : layout.ndim])
+    return interleaved(sums[:, : layout.ndim], layout.width)
 
 
 def field_adjoint(layout: Layout, forces: Array, points: Array) -> Array:
@@ -41,17 +42,21 @@ def field_adjoint(layout: Layout, forces: Array, points: Array) -> Array:
     return layout.restored(summed(layout, targets, sources)[:, : layout.ndim])
 
 
-def own_sums(layout: Layout, momenta: Array) -> Array:
-    """v and the gradient of α · v at the control points, in the kernels' layout."""
-    sources = layout.states(momenta)
-    return summed(layout, sources.copy(), sources)
+def _own_sums(layout: Layout, momenta: Array) -> Array:
+    states = layout.states(momenta)
+    return summed(layout, states, states)
 
 
-def gram_product(layout: Layout, momenta: Array) -> Array:
-    """K(control points, control points) times `momenta`."""
+def gram_product(layout: Layout, momenta: Array, factor: float = 1.0) -> Array:
+    """K(control points, control points) times `momenta`, times `factor`."""
     if layout.separable:
-        return layout.separable.product(momenta)
-    return layout.restored(own_sums(layout, momenta)[:, : layout.ndim])
+        return factor * layout.separable.product(momenta)
+    return layout.restored(_own_sums(layout, momenta)[:, : layout.ndim], factor * layout.width)
+
+
+def gram_gradient(layout: Layout, momenta: Array, factor: float) -> Array:
+    """The gradient of αᵀKα for the control points, times `factor`."""
+    return layout.restored(_own_sums(layout, momenta)[:, layout.ndim : -1], 2 * factor * layout.width)
 
 
 def kernel_matrix(layout: Layout, points: np.ndarray) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -12,7 +11,7 @@ from diffeo.kernels import geodesic as kernels
 from diffeo.kernels.devices import Array, namespace
 from diffeo.kernels.launch import BLOCK
 from diffeo.kernels.tiles import enclose
-from diffeo.spaces.lddmm.layout import PAIR_NANOSECONDS, Layout, boxes_around, empty_boxes
+from diffeo.spaces.lddmm.layout import PAIR_NANOSECONDS, Layout, boxes_around, empty_boxes, no_boxes
 from diffeo.spaces.lddmm.mesh import SPREAD_NANOSECONDS, Mesh
 
 _FLOATS_TO_KEEP = 2**23
@@ -21,7 +20,8 @@ _FLOATS_TO_KEEP = 2**23
 class Geodesic(ABC):
     """A batch of geodesics up to `time`, each row in its own number of Runge-Kutta steps of order 4.
 
-    `states` is `(rows, 4 * most_steps + 1, 2 * ndim, count)`. A row's states past its own last are zero.
+    `states` is `(rows, 5 * most_steps + 1, 2 * ndim, count)`, as `kernels.runge_kutta` lays them out. Those
+    of steps that a row does not take hold its first positions, and no momenta.
     """
 
     def __init__(
@@ -31,19 +31,23 @@ class Geodesic(ABC):
         self.xp, self.dtype = namespace(momenta), momenta.dtype
         self.rows, self.most_steps = len(momenta), max(steps.tolist())
         self.device_steps = _on_device(steps.tobytes(), self.xp)
-        self.states = layout.states(momenta * (1 / layout.width), 4 * self.most_steps + 1)
+        self.states = layout.states(momenta, 5 * self.most_steps + 1)
         self._timing = self.device_steps, self.dtype.type(time)
 
     @abstractmethod
     def _retreat(self, cotangents: Array) -> None: ...
 
-    def pull_back(self, cotangents: Array) -> tuple[Array, Array]:
-        """The gradients for control points and momenta, from cotangents of `states`, which are used up."""
-        self._retreat(cotangents)
-        layout = self.layout
-        return layout.restored(cotangents[:, 0, : layout.ndim]), layout.restored(
-            cotangents[:, 0, layout.ndim :]
+    def no_pulls(self, copies: int = 1) -> Array:
+        """Zero cotangents for the states but the middles, `copies` times for each row."""
+        return self.xp.zeros(
+            (self.rows * copies, 4 * self.most_steps + 1, *self.states.shape[2:]), self.dtype
         )
+
+    def pull_back(self, pulls: Array, geometry: bool) -> tuple[Array, Array]:
+        """The gradients for momenta and, if asked, control points. `pulls` is used up."""
+        self._retreat(pulls)
+        restored, ndim = self.layout.restored, self.layout.ndim
+        return restored(pulls[:, 0, ndim:]), restored(pulls[:, 0, :ndim]) if geometry else None
 
     @cached_property
     def reach(self) -> Array | None:
@@ -60,27 +64,11 @@ class Geodesic(ABC):
     @property
     def last_index(self) -> tuple[Any, Any]:
         """The index of each row's last state."""
-        return (slice(None), -1) if self.rows == 1 else (self.xp.arange(self.rows), 4 * self.device_steps)
-
-    @cached_property
-    def half_steps(self) -> Array:
-        """The states at every half step, by the scheme's continuous extension."""
-        states = self.states
-        halves = self.xp.empty((self.rows, 2 * self.most_steps + 1, *states.shape[2:]), self.dtype)
-        halves[:, ::2] = states[:, ::4]
-        halves[:, 1::2] = 0.5 * (states[:, 1::4] + states[:, 2::4]) + 0.25 * (
-            states[:, 3::4] - states[:, 4::4]
+        return (
+            (slice(None), 4 * self.most_steps)
+            if self.rows == 1
+            else (self.xp.arange(self.rows), 4 * self.device_steps)
         )
-        return halves
-
-    def from_half_steps(self, pulls: Array) -> Array:
-        """The cotangents of `states`, from those of `half_steps`."""
-        cotangents = self.xp.empty_like(self.states)
-        cotangents[:, ::4] = pulls[:, ::2]
-        cotangents[:, 1::4] = cotangents[:, 2::4] = 0.5 * pulls[:, 1::2]
-        cotangents[:, 3::4] = 0.25 * pulls[:, 1::2]
-        cotangents[:, 4::4] -= cotangents[:, 3::4]
-        return cotangents
 
 
 class DirectGeodesic(Geodesic):
@@ -91,14 +79,17 @@ class DirectGeodesic(Geodesic):
     ) -> None:
         super().__init__(layout, momenta, time, steps, tolerance)
         states = self.states
-        if layout.culls:
-            self.boxes = empty_boxes(states, layout.ndim)
+        self.boxes = empty_boxes(states, layout.ndim) if layout.culls else no_boxes(self.dtype, self.xp)
         arguments = states, self.boxes, *self._timing, layout.axes
         for first, last, cost in self._launches():
-            if layout.culls:
-                count = self.boxes.shape[2] * (last - first)
-                enclose(self.rows, count, self.boxes, states, first, self.reach, cost=100)
+            self._enclose(first, last)
             kernels.shoot(self.rows, layout.count, states, first, last, *arguments, cost=cost)
+        self._enclose(4 * self.most_steps, states.shape[1])
+
+    def _enclose(self, first: int, last: int) -> None:
+        if self.layout.culls:
+            count = self.boxes.shape[2] * (last - first)
+            enclose(self.rows, count, self.boxes, self.states, first, self.reach, cost=100)
 
     def _retreat(self, cotangents: Array) -> None:
         arguments = self.states, self.states, self.boxes, *self._timing, self.layout.axes
@@ -107,11 +98,12 @@ class DirectGeodesic(Geodesic):
                 self.rows, self.layout.count, cotangents, first, last, *arguments, cost=2 * cost
             )
 
-    def _launches(self) -> Iterator[tuple[int, int, float]]:
-        evaluations = 4 * self.most_steps
-        together = evaluations if self.xp is np and self.layout.count <= BLOCK else 1
-        cost = PAIR_NANOSECONDS * self.layout.neighbours * together
-        return ((first, first + together, cost) for first in range(0, evaluations, together))
+    def _launches(self) -> list[tuple[int, int, float]]:
+        """The first and last evaluation of each launch, and its cost for one control point."""
+        evaluations, cost = 4 * self.most_steps, PAIR_NANOSECONDS * self.layout.neighbours
+        if self.xp is np and self.layout.count <= BLOCK:
+            return [(0, evaluations, cost * evaluations)]
+        return [(first, first + 1, cost) for first in range(evaluations)]
 
 
 class MeshGeodesic(Geodesic):

@@ -12,7 +12,9 @@ from diffeo.spaces.lddmm.mesh import radius
 from diffeo.spaces.lddmm.separable import Separable
 
 PAIR_NANOSECONDS = 0.5
-_FEWEST_TO_CULL = 300
+_MANY = 300  # Control points from which it can pay to look for structure among them.
+_USUAL_REACH = 6.0  # Squared, in widths.
+_SAMPLED_TILES = 32
 
 
 class Layout:
@@ -23,8 +25,8 @@ class Layout:
         self.count, self.ndim = points.shape
         self.axes = (0,) * self.ndim
         # A round origin near the points keeps float32 precise, and stays put when they move a little.
-        self.origin = 16 * width * np.round(points.mean(axis=0)[:, None] / (16 * width))
-        self.culls = self.count >= _FEWEST_TO_CULL
+        self.origin = np.rint(points.sum(axis=0) / (16 * width * self.count)) * (16 * width)
+        self.culls = self.count >= _MANY
         self._constants: dict[Any, Array] = {}
 
     @cached_property
@@ -39,18 +41,22 @@ class Layout:
     def positions(self) -> np.ndarray:
         """`(ndim, count)`, in the kernels' units and order."""
         points = self.points[self.order] if self.culls else self.points
-        return np.ascontiguousarray((points.T - self.origin) / self.width)
+        return np.ascontiguousarray(((points - self.origin) / self.width).T)
 
     @cached_property
     def _extents(self) -> list[float]:
-        return np.ptp(self.positions, axis=1).tolist()
+        return (self.positions.max(axis=1) - self.positions.min(axis=1)).tolist()
 
     @cached_property
     def neighbours(self) -> float:
-        """Roughly how many control points a sum takes for one point."""
+        """Roughly how many control points a sum takes for one point, from a sample of the tiles."""
         if not self.culls:
             return self.count
-        return self.count * math.prod(min(1, 12 / (extent + 2)) for extent in self._extents)
+        starts = np.arange(0, self.count, TILE)
+        low, high = (extreme.reduceat(self.positions, starts, axis=1) for extreme in (np.minimum, np.maximum))
+        some = slice(None, None, 1 + len(starts) // _SAMPLED_TILES)
+        gaps = np.maximum(low[:, None] - high[:, some, None], low[:, some, None] - high[:, None]).clip(0)
+        return self.count * float((np.square(gaps).sum(axis=0) < _USUAL_REACH).mean())
 
     @cached_property
     def separable(self) -> Separable | None:
@@ -83,12 +89,12 @@ class Layout:
             self._constants[key] = namespace(like).asarray(value, dtype)
         return self._constants[key]
 
-    def placed(self, points: Array) -> Array:
-        """`(rows, ndim, n)` positions of `(rows, n, ndim)` world points."""
-        positions = points.transpose(0, 2, 1).copy()
-        positions -= self.constant("origin", points)
-        positions *= 1 / self.width
-        return positions
+    def units(self, dtype: np.dtype) -> tuple[Any, Any]:
+        """The origin and the width, as `kernels.advection` takes them."""
+        if dtype not in self._constants:
+            origin = (*self.origin.tolist(), 0, 0)[:3]
+            self._constants[dtype] = tuple(map(dtype.type, origin)), dtype.type(self.width)
+        return self._constants[dtype]
 
     def arranged(self, vectors: Array) -> Array:
         """`(rows, ndim, count)` in the kernels' order, from one vector for each control point."""
@@ -102,21 +108,20 @@ class Layout:
             vectors = vectors.take(self.constant("rank", vectors), axis=2)
         return interleaved(vectors, factor)
 
-    def states(self, vectors: Array, count: int = 1) -> Array:
-        """An array of `count` states, of which the first is the control points with `vectors`, unscaled."""
-        states = namespace(vectors).zeros((len(vectors), count, 2 * self.ndim, self.count), vectors.dtype)
-        states[:, 0, : self.ndim] = self.constant("positions", vectors)
-        states[:, 0, self.ndim :] = self.arranged(vectors)
+    def states(self, momenta: Array, count: int = 1) -> Array:
+        """`count` states with the control points at rest. Only the first is given its momenta."""
+        xp = namespace(momenta)
+        states = xp.empty((len(momenta), count, 2 * self.ndim, self.count), momenta.dtype)
+        states[:, :, : self.ndim] = self.constant("positions", momenta)
+        xp.multiply(self.arranged(momenta), 1 / self.width, out=states[:, 0, self.ndim :])
         return states
 
 
 def interleaved(vectors: Array, factor: float = 1.0) -> Array:
     """`(rows, ndim, n)` vectors times `factor`, as a contiguous `(rows, n, ndim)`."""
-    xp = namespace(vectors)
-    rows, ndim, count = vectors.shape
+    xp, (rows, ndim, count) = namespace(vectors), vectors.shape
     out = xp.empty((rows, count, ndim), vectors.dtype)
-    for axis in range(ndim):
-        xp.multiply(vectors[:, axis], factor, out=out[:, :, axis])
+    xp.multiply(vectors, factor, out=out.transpose(0, 2, 1))
     return out
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from diffeo.kernels.devices import Array, namespace, to_host
+from diffeo.kernels.lanes import LANES
 from diffeo.kernels.mesh import blur, deposit
-from diffeo.kernels.stencils import OVERRUN
 
 MOST_FLOATS = 2**26
 SPREAD_NANOSECONDS = (2.0, 4.0, 25.0)  # For one point, in 1, 2 and 3 dimensions. Reading costs about as much.
@@ -52,17 +52,19 @@ class Mesh:
         self.ndim, reach = positions.shape[-2], radius(density)
         others = (*range(positions.ndim - 2), -1)
         ends = to_host(self.xp.stack([positions.min(axis=others), positions.max(axis=others)]))
-        low, high = np.floor(ends * self.dtype.type(density)).tolist()
+        low, high = np.floor(ends[:, ::-1] * self.dtype.type(density)).tolist()
         # The blur runs on over the end of a line into the next, and over the last axis into spare slabs.
         margins = [reach + 4 if everywhere else (reach + 1) // 2] * (self.ndim - 1) + [
             reach * (1 + everywhere)
         ]
         sizes = [b - a + 4 + 2 * margin for a, b, margin in zip(low, high, margins, strict=True)]
+        if self.ndim == 1:
+            sizes[0] += LANES  # The least that `blur` takes.
         if not self.ndim * math.prod(sizes) <= MOST_FLOATS:
             raise MeshTooLargeError
         self.shape = tuple(map(int, sizes))
         self._strides = [self.ndim * math.prod(self.shape[:axis]) for axis in range(self.ndim)]
-        self.size = self._strides[-1] * self.shape[-1] + OVERRUN
+        self.size = self._strides[-1] * self.shape[-1]
         self._margin, self._everywhere = margins[-1], everywhere
         corner = [a - margin for a, margin in zip(low, margins, strict=True)] + [0.0] * (3 - self.ndim)
         strides = (0, self.size) if everywhere else (self.size, 0)

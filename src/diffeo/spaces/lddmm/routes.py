@@ -15,7 +15,7 @@ DRAFT_DENSITIES = (3.0, 2.0, 1.5)  # In 1, 2 and 3 dimensions, where the cost gr
 _WORTHWHILE = 1.5
 _FEW_POINTS = 40
 _LAUNCH_NANOSECONDS = 100_000
-_GPU_LAUNCH_NANOSECONDS = 1.5e8  # A core's time for the pairs that a GPU sums while a lattice is set up.
+_GPU_LAUNCH_NANOSECONDS = 0.7e8  # A core's time for the pairs that a GPU sums while a lattice is set up.
 # A lattice's error is at most factor × size × (steps at a tolerance of 1%)^power / density⁴, as measured on
 # random geodesics. These factors and powers leave it about a fifth of the tolerance.
 _CARRYING_ERROR, _SHOOTING_ERROR = (0.35, 0.5), (0.6, 1.5)
@@ -32,11 +32,13 @@ def needed_densities(
 
 
 def shoots_on_mesh(layout: Layout, density: float, on_gpu: bool) -> bool:
+    directly = 3 * PAIR_NANOSECONDS * layout.neighbours * layout.count
+    if directly < _LAUNCH_NANOSECONDS:
+        return False
     floats = layout.lattice_floats(density, everywhere=False)
     on_mesh = 2 * blur_nanoseconds(floats, layout.ndim, density)
     on_mesh += _GPU_LAUNCH_NANOSECONDS if on_gpu else _LAUNCH_NANOSECONDS
     on_mesh += 20 * SPREAD_NANOSECONDS[layout.ndim - 1] * layout.count
-    directly = 3 * PAIR_NANOSECONDS * layout.neighbours * layout.count
     return 4 * floats < MOST_FLOATS and _WORTHWHILE * on_mesh < directly
 
 

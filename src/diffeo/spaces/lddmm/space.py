@@ -97,8 +97,13 @@ class LDDMM(Space, kind="lddmm"):
         steps: np.ndarray | None = None,
         record: bool = False,
     ) -> Flow:
-        steps = self._integrator.steps(params, time) if steps is None else np.array(to_host(steps), np.int64)
-        return self._integrator.flow(params, points, steps, Course(time, inverse, record))
+        integrator = self._integrator
+        steps = (
+            integrator.steps_for(params, points, time)
+            if steps is None
+            else np.array(to_host(steps), np.int64)
+        )
+        return integrator.flow(params, points, steps, Course(time, inverse, record))
 
     def field(self, params: Array, points: Array) -> Array:
         return fields.field(self._layout, params, points)
@@ -110,11 +115,10 @@ class LDDMM(Space, kind="lddmm"):
         return fields.gram_product(self._layout, params)
 
     def precision(self, params: Array) -> Array:
-        return self.metric(params) / self.amplitude**2
+        return fields.gram_product(self._layout, params, self.amplitude**-2)
 
     def energy_geometry_gradient(self, params: Array) -> Array:
-        gradients = fields.own_sums(self._layout, params)[:, self.ndim :]
-        return self._layout.restored(gradients, 2 / (self.kernel_width * self.amplitude**2))
+        return fields.gram_gradient(self._layout, params, self.amplitude**-2)
 
     def draw(self, n: int, rng: np.random.Generator) -> np.ndarray:
         return gram.whitened(self._layout, rng.standard_normal((n, *self.shape))) * (

@@ -1,5 +1,6 @@
 """How many Runge-Kutta steps each geodesic needs: an estimate, and a check of it by halving the steps."""
 
+import math
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -9,49 +10,53 @@ import numpy as np
 from diffeo import limits
 from diffeo.kernels.devices import Array, namespace, to_host
 from diffeo.kernels.tiles import TILE
+from diffeo.limits import Limit
 from diffeo.spaces.lddmm.carriers import DirectCarrier
 from diffeo.spaces.lddmm.fields import summed
 from diffeo.spaces.lddmm.geodesic import Geodesic
-from diffeo.spaces.lddmm.layout import Layout
+from diffeo.spaces.lddmm.layout import Layout, interleaved
 from diffeo.spaces.lddmm.transport import Transport
 
 _REMEDY = "Use smaller momenta, a wider kernel or a looser tolerance."
 # A warp that needs more steps magnifies float32's rounding errors past the tolerance, so it runs in float64.
 MOST_IN_FLOAT32 = 12
-_FEW_POINTS = 64
+_FEW_POINTS = 12
 _SAMPLED_TILES = 16
 _PROBES = 128
 _ERROR_SCALE = 0.1  # One step's error in widths is about this times pace⁵.
+# Of 2,400 random geodesics estimated at a few steps, half needed under half of that, and none twice it.
+_AMPLE, _MOST_AMPLE, _LOOSEST_AMPLE = 2.5, 8, 1e-2
 _SAFETY = 2.5  # The worst point lies between the probes, and lattices need their share of the tolerance.
 _SETTLED = 0.05  # Errors below this many widths fall as the fourth power of the step.
 
 
 def draft_steps(layout: Layout, momenta: Array, time: float, tolerance: float) -> np.ndarray:
     """Steps for the typical point. Among many control points, the worst few decide little in a fit."""
-    relief = min(1.0, max(0.3, (_FEW_POINTS / layout.count) ** 0.25))
-    steps = _estimate(layout, momenta, time, tolerance)
-    limits.DRAFT_STEPS.check(steps.max(), "This warp", _REMEDY)
-    return _whole(relief * steps)
+    relief = min(0.8, max(0.3, (_FEW_POINTS / layout.count) ** 0.25))
+    steps = _estimate(layout, momenta, time, tolerance, limits.DRAFT_STEPS)
+    return np.array([math.ceil(relief * count) or 1 for count in steps], np.int64)
 
 
-def _estimate(layout: Layout, momenta: Array, time: float, tolerance: float) -> np.ndarray:
-    """From the largest pace: speed, strain, and size of momenta, which shows in neither if they cancel."""
-    xp, ndim = namespace(momenta), layout.ndim
-    with np.errstate(over="ignore", invalid="ignore"):
-        sources = layout.states(momenta * (time / layout.width))
-        targets = _strongest_tiles(sources, ndim)
-        directions = targets[:, 0, ndim:]
-        sizes = xp.square(directions).sum(axis=1)
-        directions /= xp.sqrt(sizes)[:, None] + 1e-30
-        rates = xp.square(summed(layout, targets, sources, reach=6.0))
-        squares = 0.5 * rates[:, :ndim].sum(axis=1) + 1.5 * rates[:, ndim:].sum(axis=1) + 0.2 * sizes
-        return (_ERROR_SCALE / tolerance) ** 0.25 * to_host(squares.max(axis=1)).astype(float) ** (5 / 8)
+def ample_steps(layout: Layout, momenta: Array, time: float, tolerance: float) -> list[int | None]:
+    """Steps that hold the tolerance without a check, or None for a row that is too violent to tell."""
+    steps = _estimate(layout, momenta, time, min(tolerance, _LOOSEST_AMPLE), limits.STEPS)
+    return [math.ceil(_AMPLE * count) or 1 if _AMPLE * count <= _MOST_AMPLE else None for count in steps]
+
+
+def _estimate(layout: Layout, momenta: Array, time: float, tolerance: float, limit: Limit) -> list[float]:
+    """Each row's steps, from the largest pace of its control points, which `sum_field` defines."""
+    sources = layout.states(momenta)
+    paces = summed(layout, _strongest_tiles(sources, layout.ndim), sources, reach=6.0)[:, -1].max(axis=1)
+    factor = (_ERROR_SCALE / tolerance) ** 0.25 * abs(time) ** (5 / 4)
+    steps = [factor * square ** (5 / 8) for square in paces.tolist()]
+    limit.check(math.inf if math.isnan(sum(steps)) else max(steps), "This warp", _REMEDY)
+    return steps
 
 
 def _strongest_tiles(states: Array, ndim: int) -> Array:
     xp, (rows, _, _, count) = namespace(states), states.shape
     if count <= 2 * TILE * _SAMPLED_TILES:
-        return states.copy()
+        return states
     tiles = abs(states[:, 0, ndim:, : count // TILE * TILE]).max(axis=1).reshape(rows, -1, TILE)
     chosen = xp.argsort(tiles.max(axis=2), axis=1)[:, -_SAMPLED_TILES:, None] * TILE + xp.arange(TILE)
     return xp.ascontiguousarray(xp.take_along_axis(states, chosen.reshape(rows, 1, 1, -1), axis=3))
@@ -69,7 +74,7 @@ def checked_steps(
 
     The difference between some steps and twice as many is the error of the fewer (Richardson).
     """
-    steps = np.maximum(_whole(_estimate(layout, momenta, time, tolerance)) // 2, 1)
+    steps = np.maximum(_whole(np.array(_estimate(layout, momenta, time, tolerance, limits.STEPS))) // 2, 1)
     is_pending = np.ones(len(steps), bool)
     while is_pending.any():
         if steps[is_pending].min() > MOST_IN_FLOAT32:
@@ -92,13 +97,14 @@ def _differences(coarse: Geodesic, fine: Geodesic) -> tuple[np.ndarray, np.ndarr
     starts, ends = fine.states[:, 0, :ndim], fine.states[fine.last_index][:, :ndim]
     gaps = [_lengths(coarse.states[coarse.last_index][:, :ndim] - ends)]
     paths = ends - starts
-    probes = _probes(starts, paths, gaps[0])
+    probes, zero = interleaved(_probes(starts, paths, gaps[0])), fine.dtype.type(0)
+    units = (zero, zero, zero), zero + 1
     for inverse in (False, True):
-        rough, exact = (
-            Transport(DirectCarrier(geodesic, inverse), probes).shifts for geodesic in (coarse, fine)
+        rough, probes = (
+            Transport(DirectCarrier(geodesic, inverse), start, units).moved
+            for geodesic, start in ((coarse, probes), (fine, probes))
         )
-        gaps.append(_lengths(rough - exact))
-        probes = probes + exact
+        gaps.append(_lengths((rough - probes).transpose(0, 2, 1)))
     errors = to_host(xp.concatenate(gaps, axis=1).max(axis=1)).astype(float)
     return errors, 100 * float(np.finfo(fine.dtype).eps) * fine.layout.radius * np.sqrt(fine.steps)
 

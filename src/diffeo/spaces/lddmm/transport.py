@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from diffeo.kernels.devices import Array
-from diffeo.spaces.lddmm.carriers import Carrier
+from diffeo.kernels.advection import SHORT_TRAIL
+from diffeo.kernels.devices import Array, kernel_ready
+from diffeo.spaces.lddmm.carriers import Carrier, Leg
 from diffeo.spaces.lddmm.geodesic import Geodesic
-from diffeo.spaces.lddmm.layout import interleaved
 from diffeo.spaces.space import Flow, Gradients
 
 # A row whose steps need more floats than this is cut into legs, which the pullback does again one by one.
@@ -17,55 +17,55 @@ _FLOATS_PER_LEG = 2**24
 
 
 class Transport:
-    """Carries `(rows, ndim, n)` positions in the kernels' units. `shifts` is how far they move."""
+    """Carries `(rows or 1, n, ndim)` points to `moved`. `units` are their origin and kernel width."""
 
-    def __init__(self, carrier: Carrier, position: Array) -> None:
-        self.carrier, self.geodesic = carrier, carrier.geodesic
-        geodesic, (_, ndim, count) = self.geodesic, position.shape
+    def __init__(self, carrier: Carrier, points: Array, units: Any, record: bool = False) -> None:
+        self._carrier, self._units = carrier, units
+        _, count, ndim = points.shape
         self._leg_steps = max(1, _FLOATS_PER_LEG // (4 * count * ndim + carrier.floats_per_step + 1))
-        self._starts = []
-        for leg in range(-(-geodesic.most_steps // self._leg_steps)):
-            self._last_leg: Any = None  # Frees its memory for the next.
-            self._starts.append(position)
-            self._last_leg = self._travel(leg)
-            position = self._last_leg[0][:, -1].copy()
-        position -= self._starts[0]
-        self.shifts = position
+        self._starts: list[Array] = []
+        self._recorded: tuple[Leg, Any] | None = None
+        steps = carrier.geodesic.most_steps
+        for index, first_step in enumerate(range(0, steps, self._leg_steps)):
+            self._starts.append(points)
+            points, self._recorded = self._travel(index, record and first_step + self._leg_steps >= steps)
+        self.moved = points
 
-    def _travel(self, leg: int) -> Any:
-        geodesic, start, first_step = self.geodesic, self._starts[leg], leg * self._leg_steps
-        steps = min(self._leg_steps, geodesic.most_steps - first_step)
-        trail = geodesic.xp.empty((geodesic.rows, 4 * steps + 1, *start.shape[1:]), geodesic.dtype)
-        trail[:, 0] = start
-        return trail, self.carrier.advance(trail, first_step)
+    def _travel(self, index: int, record: bool) -> tuple[Array, Any]:
+        """Where a leg ends, and if it is recorded, the leg with what the carrier keeps of it."""
+        geodesic, start, first_step = self._carrier.geodesic, self._starts[index], index * self._leg_steps
+        steps, (_, count, ndim) = min(self._leg_steps, geodesic.most_steps - first_step), start.shape
+        trail = geodesic.xp.empty(
+            (geodesic.rows, 4 * steps + 2 if record else SHORT_TRAIL, ndim, count), geodesic.dtype
+        )
+        leg, end = (
+            Leg(trail, first_step, steps),
+            geodesic.xp.empty((geodesic.rows, count, ndim), geodesic.dtype),
+        )
+        kept = self._carrier.advance(leg, start, end, self._units)
+        return end, (leg, kept) if record else None
 
     def pullback(
         self, cotangent: Array, *, params: bool = True, points: bool = False, geometry: bool = False
     ) -> Gradients:
-        xp, carrier = self.geodesic.xp, self.carrier
-        pulls = xp.zeros(carrier.frames.shape, cotangent.dtype) if params or geometry else None
-        force = cotangent.transpose(0, 2, 1)
-        for leg in reversed(range(len(self._starts))):
-            trail, kept = self._last_leg if leg == len(self._starts) - 1 else self._travel(leg)
-            cotangents = xp.empty_like(trail)
-            cotangents[:, -1] = force
-            carrier.retreat(cotangents, trail, kept, pulls)
-            force = cotangents[:, 0].copy()
-            del trail, kept, cotangents
-        d_points = interleaved(force) if points else None
-        if pulls is None:
+        geodesic, recorded, pulls = self._carrier.geodesic, self._recorded, None
+        d_points = kernel_ready(cotangent, geodesic.dtype, geodesic.xp)
+        for index in reversed(range(len(self._starts))):
+            leg, kept = recorded or self._travel(index, record=True)[1]
+            d_moved, d_points = d_points, geodesic.xp.empty_like(d_points)
+            found = self._carrier.retreat(leg, kept, d_moved, d_points, params or geometry)
+            pulls = found if pulls is None else pulls + found
+            leg = kept = recorded = None  # Frees their memory for the next.
+        if not (params or geometry):
             return Gradients(points=d_points)
-        d_geometry, d_params = self.geodesic.pull_back(carrier.state_cotangents(pulls))
-        return Gradients(d_params, d_points, d_geometry)
+        d_params, d_geometry = geodesic.pull_back(pulls, geometry)
+        return Gradients(d_params, d_points if points else None, d_geometry)
 
 
-def carried(carrier: Carrier, points: Array) -> Flow:
+def carried(carrier: Carrier, points: Array, record: bool) -> Flow:
     """The flow of `(rows or 1, n, ndim)` world points."""
-    layout = carrier.geodesic.layout
-    transport = Transport(carrier, layout.placed(points))
-    moved = interleaved(transport.shifts, layout.width)
-    moved += points
-    return Flow(moved, transport.pullback)
+    transport = Transport(carrier, points, carrier.geodesic.layout.units(points.dtype), record)
+    return Flow(transport.moved, transport.pullback)
 
 
 def own_flow(geodesic: Geodesic, points: Array, general_flow: Callable[[], Flow]) -> Flow:
@@ -76,9 +76,9 @@ def own_flow(geodesic: Geodesic, points: Array, general_flow: Callable[[], Flow]
     def pullback(
         cotangent: Array, *, params: bool = True, points: bool = False, geometry: bool = False
     ) -> Gradients:
-        cotangents = geodesic.xp.zeros_like(geodesic.states)
+        cotangents = geodesic.no_pulls()
         cotangents[(*geodesic.last_index, slice(layout.ndim))] = layout.arranged(cotangent)
-        d_both, d_params = geodesic.pull_back(cotangents)
+        d_params, d_both = geodesic.pull_back(cotangents, points or geometry)
         if not (points or geometry):
             return Gradients(d_params)
         d_points = general_flow().pullback(cotangent, params=False, points=True).points
