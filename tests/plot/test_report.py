@@ -11,6 +11,7 @@ from scipy.spatial import ConvexHull
 
 import diffeo
 from diffeo import Grid, Image, Shape, plot
+from diffeo.plot.choose import view_of, view_of_box
 from diffeo.plot.markup import ticks
 from diffeo.plot.reduce import reduced_shape
 
@@ -121,6 +122,21 @@ def test_a_pose_is_shown_and_the_jacobians_range_is_right(tmp_path):
     assert "After the pose" in report.text
     assert "9 to 9" in report.text
     assert re.search(r"Mean distance70.7 → (0|\S+e-)", report.text)
+
+
+def test_a_hard_squeeze_is_not_shown_as_a_fold():
+    warp = diffeo.LDDMM([[500.0, 500.0]], kernel_width=20.0).exp([[400.0, 150.0]])
+    view = view_of_box(np.array([[0.0, 1000.0]] * 2), 300)
+    assert view.determinants(view.lattice(300), warp).min() > 0
+
+
+def test_a_large_picture_is_shown_in_its_place_and_exposure_is_no_difference():
+    ramp = np.broadcast_to(np.linspace(0, 250, 3000), (2000, 3000))
+    picture, darker = (Image.picture((gain * ramp).astype(np.uint8)) for gain in (1, 0.6))
+    view = view_of([picture], 100)
+    expected = (np.arange(100) + 0.5) * 2.5
+    assert np.abs(view.data(picture)[0].pixels[..., 0] - expected).max() < 2
+    assert np.ptp(view.pair(picture, None, darker)[0].pixels, axis=-1).max() < 5
 
 
 def test_of_many_subjects_only_those_shown_are_read(atlas, pictures, tmp_path, rng):

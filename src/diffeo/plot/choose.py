@@ -72,7 +72,9 @@ def view_of_box(bounds: np.ndarray, resolution: int) -> View:
 def _centre(volume: Image) -> np.ndarray:
     """The voxel at the centre of brightness, so that slices pass through the subject."""
     indices = [spread(n, 32) for n in volume.grid.shape]
-    weights = np.nan_to_num(to_host(volume.channels()[0][np.ix_(*indices)]).astype(float), posinf=0, neginf=0)
+    weights = np.nan_to_num(
+        to_host(volume.channels_first[0][np.ix_(*indices)]).astype(float), posinf=0, neginf=0
+    )
     weights = weights - weights.min() + 1e-300
     profiles = weights.sum(axis=(1, 2)), weights.sum(axis=(0, 2)), weights.sum(axis=(0, 1))
     return volume.grid.to_world(

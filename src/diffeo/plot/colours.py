@@ -5,12 +5,14 @@ import math
 import numpy as np
 
 from diffeo.data.image import Image
-from diffeo.kernels.devices import to_host
+from diffeo.kernels.devices import Array, to_host
 from diffeo.plot.scene import Key
 
 BLUE, ORANGE, GREEN, MAGENTA, GREY, INK = "#2f7fd9", "#f28218", "#1fa971", "#d1449c", "#9aa3b0", "#273142"
 SERIES = (BLUE, ORANGE, GREEN, MAGENTA, "#7a5fd3", "#b39500", "#12a5b8", GREY)
 _OVERSHOOT = 20
+_MOST_GAIN = 3
+_SAMPLES = 50_000
 _DIVERGING = ("#1b4f9c", "#6fa8dc", "#f7f7f5", "#f0956a", "#b02328")
 
 
@@ -32,12 +34,17 @@ def is_colour(image: Image) -> bool:
     return image.ndim == 2 and image.n_channels in (3, 4)
 
 
+def shown_channels(image: Image, step: float) -> tuple[Array, int]:
+    """A view of the colours, or of the first channel, at a stride of up to `step` samples; and that stride."""
+    stride = max((int(step) - 1) | 1, 1)  # An even one would fall into step with fine stripes.
+    channels = image.channels_first[: 3 if is_colour(image) else 1]
+    return channels[(..., *[slice(None, None, stride)] * image.ndim)], stride
+
+
 def window(image: Image) -> tuple[float, float]:
     """The values to show as black and as white. A few extreme values do not decide them."""
-    values = to_host(image.channels()[: 3 if is_colour(image) else 1]).ravel()
-    # A prime stride does not fall into step with the rows.
-    values = values[:: 1 if len(values) < 10**6 else 31].astype(float)
-    values = values[np.isfinite(values)]
+    values = to_host(shown_channels(image, (image.grid.size / _SAMPLES) ** (1 / image.ndim))[0])
+    values = values[np.isfinite(values)].astype(float)
     if len(values) == 0:
         return 0.0, 1.0
     # By values and not by type, so that a picture's template and reconstructions look as it does.
@@ -58,6 +65,12 @@ def intensity_colours(values: np.ndarray, black: float, white: float) -> np.ndar
 
 
 def blend(magenta: np.ndarray, green: np.ndarray) -> np.ndarray:
-    """Two pictures in one, which is grey where they agree."""
+    """Two pictures in one, which is grey where they agree but for their exposure."""
     first, second = magenta.mean(axis=-1), green.mean(axis=-1)
-    return np.stack([first, second, first], axis=-1).astype(np.uint8)
+    brights = np.array([np.quantile(levels, 0.99) for levels in (first, second)])
+    gains = brights.max() / brights if brights.min() > brights.max() / _MOST_GAIN else (1, 1)
+    return (
+        np.stack([gains[0] * first, gains[1] * second, gains[0] * first], axis=-1)
+        .clip(0, 255)
+        .astype(np.uint8)
+    )

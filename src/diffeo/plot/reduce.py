@@ -6,14 +6,20 @@ from diffeo.data.image import Image
 from diffeo.data.pyramid import shrink
 from diffeo.data.shape import Shape
 from diffeo.kernels.devices import to_host
-from diffeo.plot.colours import is_colour
+from diffeo.plot.colours import shown_channels
+
+_SAMPLES_A_PIXEL = 2.5
 
 
 def reduced_image(image: Image, pixel: float) -> Image:
     """The channels that are shown, with samples not much closer than a figure's `pixel`."""
-    shown = to_host(image.channels()[: 3 if is_colour(image) else 1])
-    image = Image(shown, image.grid, channel_axis=0)
-    return shrink(image, pixel) if 2 * image.grid.spacing.min() <= pixel else image
+    grid = image.grid
+    # Of a very large image, a few samples to a pixel are enough to average.
+    shown, stride = shown_channels(image, 1 if grid.axes else pixel / grid.spacing.max() / _SAMPLES_A_PIXEL)
+    if stride > 1:
+        grid = grid.replace(shape=shown.shape[1:], affine=grid.affine * ([stride] * grid.ndim + [1]))
+    image = Image(to_host(shown), grid, channel_axis=0)
+    return shrink(image, pixel) if 2 * grid.spacing.min() <= pixel else image
 
 
 def reduced_shape(shape: Shape, most: int) -> Shape:

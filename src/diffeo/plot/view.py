@@ -15,6 +15,8 @@ from diffeo.plot.scene import Dots, Lines, Mark, Scene, arrows, spread
 from diffeo.spaces.space import Space
 from diffeo.spaces.warp import Warp
 
+_TRUSTED_RATIO = 0.03
+
 
 class View(ABC):
     """Turns things inside `bounds` into marks, with about `resolution` pixels along the longest side."""
@@ -88,11 +90,17 @@ class View(ABC):
         return warp.apply(Shape(flat)).points.reshape(points.shape)
 
     def determinants(self, points: np.ndarray, warp: Warp) -> np.ndarray:
-        """By differences: a gradient's kernels would take longer to compile than a report to draw."""
+        """By differences, since the exact Jacobian's kernels take longer to compile than a report to draw.
+
+        Where a warp squeezes hard, differences may show a fold that is not there. Those points are redone.
+        """
         ndim = points.shape[1]
         probes = (points[:, None] + self.size / 1000 * np.eye(ndim + 1, ndim, -1)).astype(self.dtype)
         before, after = (np.diff(p.astype(float), axis=1) for p in (probes, self.moved(probes, warp)))
-        return np.linalg.det(after) / np.linalg.det(before)
+        found = np.linalg.det(after) / np.linalg.det(before)
+        if (doubtful := found < _TRUSTED_RATIO * np.median(abs(found))).any():
+            found[doubtful] = np.linalg.det(to_host(warp.jacobian(probes[doubtful, 0])))
+        return found
 
     def small_shape(self, shape: Shape) -> Shape:
         if shape not in self._reduced:

@@ -18,7 +18,7 @@ from diffeo.plot.report.page import Card, Page, Panel, Section, card
 from diffeo.plot.scene import Dots, Lines, Mark, chart, curves, holding, spread
 from diffeo.plot.view import View
 from diffeo.spaces.warp import Warp
-from diffeo.tasks.atlas.subjects import sources_of
+from diffeo.tasks.atlas.survey import sources_of
 
 if TYPE_CHECKING:
     from diffeo.tasks.atlas import Atlas
@@ -40,7 +40,7 @@ def atlas_page(atlas: "Atlas", subjects: Any) -> Page:
     examples = _examples(atlas, subjects, 60 if template.ndim == 1 else 3 if page.is_volume(template) else 8)
     views = page.views_of([template, *(e.data for e in examples if e.data is not None)])
     facts = {"Subjects": f"{len(atlas.params):,}"} | page.space_facts(atlas.space)
-    facts |= {"Pose": atlas.align, "Mean residual": f"{np.mean(atlas.residuals):.3g}"}
+    facts |= {"Pose": page.pose_name(atlas.align), "Mean residual": f"{np.mean(atlas.residuals):.3g}"}
     facts["Jacobian determinant, as shown"] = page.jacobian_range(views[0], [e.warp for e in examples])
     if isinstance(views[0], Graph):
         sections = [_alignment(atlas, views, examples)]
@@ -174,7 +174,9 @@ def _fit(atlas: "Atlas") -> Section:
     cards = [page.convergence_card(atlas.history)] if len(atlas.history) > 1 else []
     if len(atlas.sparsity_curve) > 1:
         tried = atlas.sparsity_curve[np.argsort(atlas.sparsity_curve[:, 1], kind="stable"), 1:]
-        kept = Dots(np.array([[atlas.space.groups, np.mean(atlas.residuals)]]), ORANGE, 8)
+        # The models were compared on coarser data, so the atlas's own residual is not on their curve.
+        count = atlas.space.groups or 0
+        kept = Dots(np.array([[count, np.interp(count, *tried.T)]]), ORANGE, 8)
         scene = chart(
             [Lines(tried[None], BLUE, 1.6), Dots(tried, BLUE, 4), kept], "control points", "mean residual"
         )

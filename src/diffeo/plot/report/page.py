@@ -1,5 +1,6 @@
 """The parts of a report, and the figures that atlases and registrations share."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -76,7 +77,7 @@ def is_surface(thing: Data) -> bool:
 
 
 def ending(converged: bool) -> str:
-    return "The optimiser converged." if converged else "The optimiser used all its iterations."
+    return "The optimiser converged." if converged else "More iterations might fit a little better."
 
 
 def warnings(ignored: int) -> list[str]:
@@ -114,7 +115,12 @@ def describe(thing: Data) -> str:
 
 def loss_name(loss: Loss) -> str:
     parts = [part for part, _ in loss.terms] if isinstance(loss, WeightedSum) else [loss]
-    return " + ".join(type(part).__name__ for part in parts)
+    names = (re.sub(r"(?<=[a-z])(?=[A-Z])", " ", type(part).__name__) for part in parts)
+    return " + ".join(name if name.isupper() else name.lower() for name in names)
+
+
+def pose_name(align: str) -> str:
+    return {"ends": "stretched to fit", "centres": "centred"}.get(align, align)
 
 
 def space_facts(space: Space) -> dict[str, str]:

@@ -28,7 +28,7 @@ def registration_page(result: "Registration") -> Page:
     view = page.views_of([moving])[0]
     measure, before = _agreement(moving, fixed)
     facts = page.space_facts(result.space) | {
-        "Pose": result.align,
+        "Pose": page.pose_name(result.align),
         measure: f"{before:.3g} → {_agreement(warped, fixed)[1]:.3g}",
         "Jacobian determinant": page.jacobian_range(view, [result.warp]),
     }
@@ -63,8 +63,8 @@ def _correlation(moving: Image, fixed: Image) -> float:
     axes = np.ix_(*(spread(n, round(_PROBES ** (1 / fixed.ndim))) for n in fixed.grid.shape))
     points = fixed.grid.to_world(np.stack(np.broadcast_arrays(*axes), axis=-1).reshape(1, -1, fixed.ndim))
     points = points.astype(np.result_type(moving.grid.precision, fixed.grid.precision))
-    found = resample(to_host(moving.channels())[None, :1], moving.grid, points, outside="auto")
-    values = np.array([found.ravel(), to_host(fixed.channels())[0][axes].ravel()], float)
+    found = resample(to_host(moving.channels_first[None, :1]), moving.grid, points, outside="auto")
+    values = np.array([found.ravel(), to_host(fixed.channels_first[0][axes]).ravel()], float)
     values = values[:, np.isfinite(values).all(axis=0)]
     return float(np.corrcoef(values)[0, 1]) if values.size and np.ptp(values, axis=1).all() else 0.0
 
