@@ -30,7 +30,13 @@ def test_every_kind_is_in_a_stored_file():
     documents = b"".join(zipfile.Path(path, "diffeo.json").read_bytes() for path in FILES)
     stored = set(re.findall(r'"kind": "([^"]+)"', documents.decode()))
     # These only occur in checkpoints, which resume under the version that wrote them alone.
-    assert set(container.HOMES) - stored <= {"atlas-model", "fista", "lbfgs"}
+    assert set(container.HOMES) - stored <= {
+        "atlas-fitting",
+        "atlas-model",
+        "atlas-thinning",
+        "fista",
+        "lbfgs",
+    }
 
 
 def test_a_fresh_process_finds_every_kind():

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from numbers import Real
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -24,10 +24,22 @@ from diffeo.io import container
 
 State = TypeVar("State")
 Result = TypeVar("Result")
+Outcome = TypeVar("Outcome", covariant=True)
 
 _LEAST_SECONDS_BETWEEN_SAVES = 2.0
 _SHARE_OF_TIME_SPENT_SAVING = 0.03
 _MOST_DIFFERENCES_NAMED = 8
+
+
+class Stage(Protocol[State, Outcome]):
+    """Its state is a `Storable`, from which `advance` must be able to go on in another process."""
+
+    def start(self) -> State: ...
+
+    def advance(self, state: State) -> bool:
+        """Take a step, changing `state` in place, or return false if there is none left."""
+
+    def finish(self, state: State) -> Outcome: ...
 
 
 class _Signalled(BaseException):
@@ -55,27 +67,21 @@ class Journal:
 
     def once(self, compute: Callable[[], Result]) -> Result:
         """A stage that is done in one go."""
-
-        def waiting_for_it() -> Result:
+        if self._is_new:
             with self.waiting():
-                return compute()
+                result = compute()
+            self._finish(result)
+        return self._next_result()
 
-        return self.iterate(waiting_for_it, lambda _: False, lambda result: result)
-
-    def iterate(
-        self, start: Callable[[], State], advance: Callable[[State], bool], finish: Callable[[State], Result]
-    ) -> Result:
-        """A stage that calls `advance`, which changes the state in place, for as long as it returns true."""
-        if self._position == len(self._finished):
+    def run(self, stage: Stage[State, Result]) -> Result:
+        """A stage that can be saved after each of its steps."""
+        if self._is_new:
             if self._running is None:
-                self._running = start()
-            while advance(self._running):
+                self._running = stage.start()
+            while stage.advance(self._running):
                 self._reach_safe_point()
-            self._finished.append(finish(self._running))
-            self._running = None
-            self._reach_safe_point()
-        self._position += 1
-        return self._finished[self._position - 1]
+            self._finish(stage.finish(self._running))
+        return self._next_result()
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
@@ -109,6 +115,19 @@ class Journal:
         if self._signal is not None:
             signal.raise_signal(self._signal)
             raise KeyboardInterrupt
+
+    @property
+    def _is_new(self) -> bool:
+        return self._position == len(self._finished)
+
+    def _finish(self, result: Any) -> None:
+        self._finished.append(result)
+        self._running = None
+        self._reach_safe_point()
+
+    def _next_result(self) -> Any:
+        self._position += 1
+        return self._finished[self._position - 1]
 
     def _on_signal(self, number: int, frame: Any) -> None:
         self._signal = number

@@ -19,14 +19,17 @@ from diffeo.losses.loss import Loss
 from diffeo.progress import Listener, Progress
 from diffeo.spaces.space import Space
 from diffeo.tasks.atlas import frame
+from diffeo.tasks.atlas.defaults import default_loss, default_noise_variance, default_scale
 from diffeo.tasks.atlas.estimation import Estimation
 from diffeo.tasks.atlas.intensity import intensity_range
+from diffeo.tasks.atlas.levels import Levels
+from diffeo.tasks.atlas.methods import choose_method
 from diffeo.tasks.atlas.options import Options
 from diffeo.tasks.atlas.pixels import in_world_of
 from diffeo.tasks.atlas.result import Atlas
-from diffeo.tasks.atlas.schedule import Levels, default_noise_variance, default_scale
-from diffeo.tasks.atlas.subjects import Subject, check_landmark_counts, loaded, survey
-from diffeo.tasks.atlas.template import first_template, value_type
+from diffeo.tasks.atlas.start import first_template, value_type
+from diffeo.tasks.atlas.subjects import Subject, loaded
+from diffeo.tasks.atlas.survey import check_landmark_counts, survey
 from diffeo.tasks.choices import choose_align, choose_family, choose_loss
 from diffeo.tasks.journal import Journal, describe
 from diffeo.tasks.matching.coverage import check_reach
@@ -96,14 +99,15 @@ def build_atlas(
     group = frame.standardised(group)
     start = None if template is None else _checked_template(template, group[0])
     examples = frame.examples(group)
-    overlay = frame.overlay(group) if align == "auto" and not isinstance(space, Space) else "none"
-    align = choose_align(align, examples, atlas=True) if overlay == "none" else overlay
-    family = type(space) if isinstance(space, Space) else choose_family(space, examples, atlas=True)
     if isinstance(space, Space) and space.ndim != examples[0].ndim:
         raise InputError(f"space is {space.ndim}-dimensional, but each subject is a {group[0].kind}.")
-    pose_loss = choose_loss(loss, examples, atlas=True)
+    overlay = frame.overlay(group) if align == "auto" and not isinstance(space, Space) else "none"
+    align = choose_align(align, examples, atlas=True) if overlay == "none" else overlay
+    loss = default_loss(examples) if isinstance(loss, str) and loss == "auto" else loss
+    pose_loss = choose_loss(loss, examples)
     if isinstance(pose_loss, Landmarks):
         check_landmark_counts(group, start)
+    group = frame.exposed_alike(group, pose_loss)
 
     journal = Journal(checkpoint, _facts(options, group, start) if checkpoint else None)
     with journal.saving_on_signals():
@@ -111,16 +115,29 @@ def build_atlas(
         poses = journal.once(lambda: _poses(group, start, align, pose_loss, workers, device))
         group = frame.posed(group, poses)
         examples = examples if align == "none" else frame.examples(group)
-        chosen = choose_loss(loss, examples, atlas=True)
+        chosen = choose_loss(loss, examples)
         grid, dtype = frame.overlay_grid(group, align), value_type(group)
         first = journal.once(lambda: _complete(start or first_template(group, chosen, workers, grid), dtype))
-        if isinstance(space, Space):
-            check_reach(space, first, first, "template")
-        finest = space.scale if isinstance(space, Space) else scale or default_scale(family, first)
-        variance = noise_variance or default_noise_variance(chosen, examples)
-        levels = Levels(group, first, chosen, variance, finest, workers, device)
-        estimate = Estimation(levels, options, family, journal, progress).run()
+        finest, scale = _finest_space(options, first)
+        variance = noise_variance or default_noise_variance(chosen, examples, first, finest)
+        levels = Levels(group, first, chosen, scale, workers, device)
+        method = choose_method(levels, options, variance, journal, progress)
+        estimate = Estimation(levels, options, finest, method).run()
     return Atlas.of(estimate, levels, align, poses)
+
+
+def _finest_space(options: Options, template: Data) -> tuple[Space, float]:
+    """The dense space, and the scale that it was asked to have."""
+    space = options.space
+    if isinstance(space, Space):
+        check_reach(space, template, template, "template")
+        scale = space.scale
+    else:
+        family = choose_family(space, [template], atlas=True)
+        scale = options.scale or default_scale(family, template)
+        space = family.for_data([template], scale)
+    options.check_sparsity(space)
+    return space, scale
 
 
 def _checked_template(template: Any, subject: Subject) -> Data:

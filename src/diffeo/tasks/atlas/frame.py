@@ -13,9 +13,8 @@ from diffeo.data.image import Image
 from diffeo.data.shape import Shape
 from diffeo.errors import InputError
 from diffeo.kernels.devices import device_namespace
-from diffeo.losses.landmarks import Landmarks
-from diffeo.losses.loss import Loss
-from diffeo.tasks.atlas.intensity import common_range
+from diffeo.losses import SSD, Landmarks, Loss, Robust
+from diffeo.tasks.atlas.intensity import common_range, median_range
 from diffeo.tasks.atlas.pixels import counts_samples, median_grid
 from diffeo.tasks.atlas.subjects import Subject
 from diffeo.tasks.poses.find import find_pose
@@ -39,6 +38,15 @@ def standardised(subjects: list[Subject]) -> list[Subject]:
     if grid.ndim == 1 and all(low == high for low, high in (subject.extremes for subject in subjects)):
         raise InputError("Every series is constant, so there is nothing to align.")
     return [replace(subject, channels=channels, common_intensities=common) for subject in subjects]
+
+
+def exposed_alike(subjects: list[Subject], loss: Loss) -> list[Subject]:
+    """Under a loss that ignores exposure, images at one exposure, or their mean would show seams."""
+    grid = subjects[0].grid
+    if grid is None or grid.ndim == 1 or isinstance(loss, SSD | Robust):
+        return subjects
+    common = median_range([subject.intensities for subject in subjects])
+    return [replace(subject, common_intensities=common) for subject in subjects]
 
 
 def examples(subjects: Sequence[Subject]) -> list[Data]:

@@ -23,12 +23,13 @@ from diffeo.spaces.affine import Pose
 from diffeo.spaces.space import Space
 from diffeo.spaces.warp import Warp
 from diffeo.tasks.atlas import frame
-from diffeo.tasks.atlas.encoding import encode
+from diffeo.tasks.atlas.alignment import encode
 from diffeo.tasks.atlas.estimation import Estimate
 from diffeo.tasks.atlas.intensity import common_range, median_range
+from diffeo.tasks.atlas.levels import Levels
 from diffeo.tasks.atlas.pixels import counts_samples
-from diffeo.tasks.atlas.schedule import Levels
-from diffeo.tasks.atlas.subjects import Subject, check_landmark_counts, survey
+from diffeo.tasks.atlas.subjects import Subject
+from diffeo.tasks.atlas.survey import check_landmark_counts, survey
 from diffeo.tasks.pca import Modes, pca
 from diffeo.tasks.typicality import typicality
 from diffeo.tasks.workers import Workers, workers_for
@@ -87,7 +88,7 @@ class Atlas(Storable, kind="atlas"):
             grid_numbers=np.array([numbers[subject.grid] for subject in subjects]),
             align=align,
             loss=levels.loss,
-            noise_variance=float(estimate.noise_variance),
+            noise_variance=float(model.noise_variance),
             intensities=median_range([subject.intensities for subject in subjects]),
             rescales=subjects[0].common_intensities is not None,
             residuals=np.asarray(model.losses),
@@ -141,16 +142,9 @@ class Atlas(Storable, kind="atlas"):
             len(group) == 1 and isinstance(subjects, str | os.PathLike) and not Path(subjects).is_dir()
         )
         group = [self._like_the_template(subject) for subject in group]
-        levels = Levels(
-            frame.posed(group, self._poses_of(group, workers, device)),
-            self.template,
-            self.loss,
-            self.noise_variance,
-            self.space.scale,
-            workers,
-            device,
-        )
-        params = encode(levels, self.space)
+        group = frame.posed(group, self._poses_of(group, workers, device))
+        levels = Levels(group, self.template, self.loss, self.space.scale, workers, device)
+        params = encode(levels, self.space, self.noise_variance)
         return params[0] if is_single else params
 
     def decode(self, params: ArrayLike) -> Any:

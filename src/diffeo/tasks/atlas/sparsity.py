@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from diffeo.errors import InputError
 from diffeo.solvers.fista import norms
-from diffeo.tasks.atlas.objective import Free, Model, Study
+from diffeo.spaces.space import Space
+from diffeo.tasks.atlas.study import Free, Model, Study
 from diffeo.tasks.atlas.thinning import norm_axes, thin
 
 _FIRST_PENALTY = 2.0  # As a multiple of the objective.
@@ -17,8 +18,10 @@ _KEPT_A_STEP = 0.72
 _MANY_GROUPS = 150  # Beyond this, each step halves them.
 _MOST_DOUBLINGS = 20
 _BISECTIONS = 5
+_HANDING_ERROR = 0.15  # As a share of the scale. An exact fit has large momenta that cancel.
 _PAST_THE_KNEE = 1.05
 _WORTH_OF_FIT = 2.0
+_MOST_WORSENING = 4.0  # Of a residual that is above the noise.
 
 
 class Candidate(NamedTuple):
@@ -32,6 +35,14 @@ class Candidate(NamedTuple):
     @property
     def residual(self) -> float:
         return float(np.mean(self.model.losses))
+
+
+def handed_to(sparse: Space, model: Model, nodes: Any) -> Model:
+    """`model` in a space with fewer points, whose fields at `nodes` are as near to the old as is plausible."""
+    nodes = np.asarray(nodes, model.params.dtype)
+    velocities = model.space.velocity(model.params, nodes)
+    params = sparse.condition(nodes, velocities, (_HANDING_ERROR * sparse.scale) ** 2)
+    return replace(model, space=sparse, params=params)
 
 
 class Sparsifier:
@@ -69,6 +80,7 @@ class Sparsifier:
         """The knee of the root residual against the number of groups.
 
         It is where dropping 2% of the groups starts to give up more than 1% of what the warps explain.
+        Data that are known closely, as landmarks are, keep the groups that matching them takes.
         """
         best = dense = self._dense
         span = np.sqrt(rigid_residual) - np.sqrt(dense.residual)
@@ -77,7 +89,11 @@ class Sparsifier:
             fit_lost = (np.sqrt(candidate.residual) - np.sqrt(dense.residual)) / span
             return _WORTH_OF_FIT * fit_lost + candidate.groups / dense.groups
 
+        values = np.asarray(dense.model.template).size
+        worst_allowed = max(_MOST_WORSENING * dense.residual, values * dense.model.noise_variance)
         for candidate in self._descent(1) if span > 0 else ():
+            if candidate.residual > worst_allowed:
+                break
             best = min(best, candidate, key=cost)
             if cost(candidate) > _PAST_THE_KNEE * cost(best) and cost(candidate) > cost(best) + 0.01:
                 break
@@ -100,7 +116,12 @@ class Sparsifier:
     def _by_growing_weight(self, last: Candidate, target: int) -> Candidate | None:
         # Only the parameters are free, or the template would blur and the points crowd under the penalty.
         study = replace(self._study, free=Free())
-        return self._noted(*thin(study, last.model, self._penalty, self._first_weight(last.model), target))
+        weight, thinned = thin(study, last.model, self._penalty, self._first_weight(last.model), target)
+        if thinned is not None and last.model.space.geometry is not None:
+            # The penalty has shrunk the parameters, so the refit starts from the warps as they were.
+            before = replace(last.model, history=thinned.history)
+            thinned = handed_to(thinned.space, before, before.space.geometry)
+        return self._noted(weight, thinned)
 
     def _by_bisection(self, target: int) -> Candidate | None:
         def is_enough(weight: float) -> bool:

@@ -1,0 +1,97 @@
+"""Fitting subjects to a template that stays as it is. Each is then a problem of its own."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from diffeo.data.grid import Grid
+from diffeo.kernels.devices import Array, to_host
+from diffeo.progress import Progress
+from diffeo.spaces.space import Space
+from diffeo.tasks.atlas.cohort import Cohort
+from diffeo.tasks.atlas.levels import Level, Levels
+from diffeo.tasks.atlas.study import Model, Study
+from diffeo.tasks.atlas.tally import Tally
+from diffeo.tasks.atlas.template import template_values
+from diffeo.tasks.matching import Term, descend
+
+_BRIEF, _THOROUGH = 15, 100  # Evaluations, when encoding.
+_TOLERANCE = 3e-3
+_FIRST_STEP = 0.2  # As a share of the space's scale.
+_CENTRING_POINTS_A_DETAIL, _MOST_CENTRING_POINTS = 3, 2000
+
+
+class _Aligned(NamedTuple):
+    params: np.ndarray
+    values: np.ndarray  # Each subject's term of the objective.
+    converged: np.ndarray
+
+
+def encode(levels: Levels, space: Space, noise_variance: float) -> np.ndarray:
+    """`(n, *space.shape)`: the most probable parameters of each subject."""
+    params = np.zeros((len(levels.subjects), *space.shape), np.float32)
+    for coarsening in levels.coarsenings:
+        level, iterations = levels.at(coarsening), _THOROUGH if coarsening == 1 else _BRIEF
+        params = _aligned(level, space, params, None, level.weight(noise_variance), iterations).params
+    if (sharp := levels.sharp()).share > level.share:
+        params = _aligned(sharp, space, params, None, sharp.weight(noise_variance), _BRIEF).params
+    return params
+
+
+def fit_apart(study: Study, model: Model, stage: str, iterations: int) -> Model:
+    """Minimise each subject's term where the subject lies, as one stage of the journal."""
+
+    def fitted() -> Model:
+        template, weight = template_values(model.template, study.cohort.view.dtype), study.weight(model)
+        found = _aligned(study.level, model.space, model.params, template, weight, iterations)
+        return replace(
+            model,
+            params=found.params,
+            losses=(found.values - model.space.energy(found.params)) / weight,
+            history=(*model.history, float(found.values.sum())),
+            converged=bool(found.converged.all()),
+        )
+
+    result = study.journal.once(fitted)
+    study.progress(Progress(stage, iterations, iterations, result.history[-1]))
+    return result
+
+
+def recentred(model: Model) -> Model:
+    """`model` with all its parameters shifted alike, so that the mean of its warps is nearly the identity."""
+    space = model.space
+    counts = np.ceil(_CENTRING_POINTS_A_DETAIL * np.ptp(space.bounds, axis=1) / space.scale) + 1
+    counts = np.ceil(counts / max(1, (counts.prod() / _MOST_CENTRING_POINTS) ** (1 / space.ndim)))
+    points = Grid.spanning(space.bounds, counts.astype(int)).points(model.params.dtype)
+    drift = space.exp(model.params)(points).mean(axis=0) - points
+    return replace(model, params=(model.params - space.project(points, drift)).astype(model.params.dtype))
+
+
+def _aligned(
+    level: Level, space: Space, params: np.ndarray, template: Array, weight: float, iterations: int
+) -> _Aligned:
+    common = space, template, weight, iterations
+    return _Aligned(*level.subjects.tally(_align_batch, [params], *common).rows)
+
+
+def _align_batch(
+    cohort: Cohort,
+    span: range,
+    rows: tuple[Array],
+    space: Space,
+    template: Array,
+    weight: float,
+    iterations: int,
+) -> Tally:
+    _, params, minimum = descend(
+        space,
+        cohort.xp.asarray(rows[0], cohort.view.dtype),
+        [Term(cohort.matching(span), weight)],
+        template=None if template is None else cohort.xp.asarray(template),
+        iterations=iterations,
+        tolerance=_TOLERANCE,
+        first_step=_FIRST_STEP * space.scale,
+        memory=8,
+    )
+    return Tally((to_host(params), minimum.values, minimum.converged))

@@ -1,0 +1,104 @@
+"""The two ways to fit an atlas: with the template among the unknowns, or as the mean of the subjects."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from diffeo.data.image import Image
+from diffeo.losses import SSD
+from diffeo.progress import Listener
+from diffeo.spaces.space import Space
+from diffeo.tasks.atlas.alignment import fit_apart, recentred
+from diffeo.tasks.atlas.averaging import Mean, mean_of
+from diffeo.tasks.atlas.fitting import fit_together
+from diffeo.tasks.atlas.levels import Level, Levels
+from diffeo.tasks.atlas.options import Options
+from diffeo.tasks.atlas.study import Free, Model, Study
+from diffeo.tasks.atlas.template import in_basis, resampled
+from diffeo.tasks.journal import Journal
+
+_ROUND_APART, _ROUND_TOGETHER = 6, 12  # Evaluations between two means.
+_SETTLED = 0.1  # Rounds end when one changes the parameters by this share.
+_LEAST_NOISE = 0.3  # Of a signal, as a share of the default.
+
+
+@dataclass(frozen=True)
+class Method:
+    """The template is optimised with the warps. That needs a loss that ties it down: SSD, or one of shapes."""
+
+    options: Options
+    noise_variance: float
+    template_width: float | None
+    value_range: tuple[float, float] | None
+    journal: Journal
+    progress: Listener
+
+    def study(self, level: Level, space: Space) -> Study:
+        free = Free(geometry=self.options.move_points and space.geometry is not None, template=True)
+        return Study(level, free, self.template_width, self.value_range, self.journal, self.progress)
+
+    def on_level(self, study: Study, model: Model) -> Model:
+        """`model`, with an image template on the study's grid and in its photometric basis."""
+        first: Any = study.cohort.template
+        if not isinstance(model.template, Image):
+            return model
+        template = resampled(model.template, first.grid) if model.history else first
+        return replace(model, template=in_basis(template, self.template_width, study.cohort.view.dtype))
+
+    def fit(self, study: Study, model: Model, stage: str, iterations: int) -> Model:
+        return fit_together(study, model, stage, iterations)
+
+    def finished(self, last: Study, exact: Study, model: Model) -> Model:
+        """`model`, which was fitted in the study `last`, with its template at full detail."""
+        return model if last.level.share == 1 else replace(model, template=self._mean(exact, model).image)
+
+    def _mean(self, study: Study, model: Model) -> Mean:
+        image, noise = self.journal.once(
+            lambda: tuple(mean_of(study.level.subjects, model.space, model.params))
+        )
+        return Mean(in_basis(image, self.template_width, study.cohort.view.dtype), noise)
+
+
+class Averaging(Method):
+    """The template is the mean of the aligned images, taken afresh before each round of fitting."""
+
+    def study(self, level: Level, space: Space) -> Study:
+        study = super().study(level, space)
+        return replace(study, free=study.free._replace(template=False))
+
+    def fit(self, study: Study, model: Model, stage: str, iterations: int) -> Model:
+        fit, length = (fit_together, _ROUND_TOGETHER) if study.free.geometry else (fit_apart, _ROUND_APART)
+        rounds = max(1, round(iterations / length))
+        for _ in range(rounds):
+            before = self._around_mean(study, model)
+            model = fit(study, before, stage, iterations // rounds)
+            if np.square(model.params - before.params).sum() <= _SETTLED**2 * np.square(model.params).sum():
+                return replace(model, converged=True)
+        return model
+
+    def finished(self, last: Study, exact: Study, model: Model) -> Model:
+        if model.space.ndim == 1 and self.options.penalty == "points":  # The other's zeros must stay.
+            model = recentred(model)
+        return replace(model, template=self._mean(exact, model).image)
+
+    def _around_mean(self, study: Study, model: Model) -> Model:
+        # To first order this keeps the mean warp at the identity, so that the template cannot drift.
+        model = replace(model, params=model.params - model.params.mean(axis=0))
+        image, noise = self._mean(study, model)
+        if noise and self.options.noise_variance is None and isinstance(study.cohort.view.loss, SSD):
+            learned = max(noise / study.level.share, _LEAST_NOISE * self.noise_variance)
+            model = replace(model, noise_variance=learned)
+        return replace(model, template=image) if model.history else model
+
+
+def choose_method(
+    levels: Levels, options: Options, noise_variance: float, journal: Journal, progress: Listener
+) -> Method:
+    template, width = levels.template, options.template_width
+    if not isinstance(template, Image):
+        width = width or (None if template.cells is None else levels.scale / 2)
+        return Method(options, noise_variance, width, None, journal, progress)
+    lows, highs = zip(*(subject.value_range for subject in levels.subjects), strict=True)
+    kind = Method if template.ndim > 1 and isinstance(levels.loss, SSD) else Averaging
+    return kind(options, noise_variance, width, (float(min(lows)), float(max(highs))), journal, progress)
