@@ -78,6 +78,32 @@ def test_an_image_is_certain_at_its_edges_and_uncertain_where_it_is_blank():
     np.testing.assert_allclose(posterior.warp.apply(moving), fixed, atol=0.05)
 
 
+@pytest.mark.filterwarnings("ignore::diffeo.ConvergenceWarning")
+@pytest.mark.parametrize(("size", "block"), [(36, 1), (36, 4), (108, 1)])
+def test_the_noise_of_images_is_estimated_and_errors_that_are_alike_count_for_more(size, block, rng):
+    rows, columns = np.indices((size, size), np.float32) * 12 / size
+    moving = np.sin(rows) * np.cos(columns)
+    noise = np.kron(rng.normal(0, 0.2, (size // block,) * 2), np.ones((block, block)))
+    space, fixed = diffeo.CPAB.covering(moving, 2), (moving + noise).astype(np.float32)
+    deviation = diffeo.sample_posterior(moving, fixed, space, draws=10, warmup=0).noise_variance ** 0.5
+    assert 0.17 < deviation < 0.25 if block == 1 else 0.45 < deviation < 0.2 * block
+
+
+def test_a_run_whose_chains_disagree_is_repeated_unless_the_warmup_is_given(rng):
+    for warmup, expected in ((None, {"Sampling", "Sampling for longer"}), (5, {"Sampling"})):
+        steps = []
+        with pytest.warns(diffeo.ConvergenceWarning):
+            diffeo.sample_posterior(
+                *simulated(SPACES["cpab"], rng)[:2],
+                SPACES["cpab"],
+                1e-4,
+                3,
+                warmup=warmup,
+                progress=steps.append,
+            )
+        assert {step.stage for step in steps} == expected
+
+
 def test_a_named_space_brings_its_pose(rng):
     points = rng.random((12, 2))
     moving, fixed = diffeo.Shape(points), diffeo.Shape(3 * points[:, ::-1] * [1, -1] + 10)

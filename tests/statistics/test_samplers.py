@@ -47,6 +47,21 @@ def test_hamiltonian_is_exact_on_a_skewed_density(rng):
     assert stats.kstest(np.exp(sampler.sample(1000)[0]).ravel(), stats.gamma(2).cdf).statistic < 0.02
 
 
+def test_hamiltonian_jumps_between_modes_that_no_path_connects(rng):
+    def energy(x):  # Two Gaussians 16 deviations apart, with a quarter and three quarters of the mass.
+        offsets = x[:, None] - np.outer([-8, 8], [1, 0, 0])
+        logs = np.log([0.25, 0.75]) - np.vecdot(offsets, offsets) / 2
+        total = np.logaddexp(*logs.T)
+        return -total, (np.exp(logs - total[:, None])[..., None] * offsets).sum(axis=1)
+
+    sampler = Hamiltonian(energy, np.outer([-8, -8, -8, 8], [1.0, 0, 0]), np.eye(3), rng)
+    sampler.warm_up(60)
+    states = sampler.sample(600)[0]
+    np.testing.assert_allclose((states[..., 0] > 0).mean(axis=1), 0.75, atol=0.12)
+    states[..., 0] -= 8 * np.sign(states[..., 0])
+    assert_standard_normal(states, np.zeros(3), np.eye(3), 0.1)
+
+
 @pytest.mark.parametrize("lookahead", [1, 5])
 def test_metropolis_is_exact_however_far_it_looks_ahead(lookahead, rng):
     mean, precision, energy = gaussian(rng, [0.3, 0.5, 0.9])

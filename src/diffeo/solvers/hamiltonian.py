@@ -2,6 +2,7 @@
 
 The metric is the one under which positions and gradients have the same covariance. For a Gaussian that is
 its covariance, from any points that span the space, so it is learned long before the chains have mixed.
+Paths seldom cross from one mode to another, so `Jumps` follow each.
 A step costs one gradient and d² operations a chain, and learning the metric d³.
 """
 
@@ -10,6 +11,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from diffeo.solvers.jumps import Jumps
 from diffeo.solvers.lbfgs import Objective
 
 _ACCEPTANCE = 0.75
@@ -34,12 +36,21 @@ def laplace_factor(energy: Objective, mode: np.ndarray, guess: np.ndarray | None
 
 
 class Hamiltonian:
-    """Chains on exp(-energy) from the `(chains, d)` rows of `start`. `factor` is as from `laplace_factor`."""
+    """Chains on exp(-energy) from the `(chains, d)` rows of `start`.
+
+    `factor` is as from `laplace_factor`. `value` is the energy without its gradient, if that is cheaper.
+    """
 
     def __init__(
-        self, energy: Objective, start: np.ndarray, factor: np.ndarray, rng: np.random.Generator
+        self,
+        energy: Objective,
+        start: np.ndarray,
+        factor: np.ndarray,
+        rng: np.random.Generator,
+        value: Callable[[np.ndarray], np.ndarray] | None = None,
     ) -> None:
         self._energy, self._factor, self._rng = energy, factor, rng
+        self._jumps = Jumps(value or (lambda x: energy(x)[0]), rng)
         self.x, (self._values, self._gradient) = start, energy(start)
         self._step, self._duration = start.shape[1] ** -0.25, math.pi / 2
 
@@ -72,9 +83,16 @@ class Hamiltonian:
 
     @np.errstate(over="ignore", invalid="ignore")  # A path that diverges is rejected.
     def _transition(self) -> float:
-        """One path of random length for each chain. Returns the mean probability of acceptance."""
+        """One path of random length for each chain, then jumps. Returns the paths' mean acceptance."""
+        leaps = min(_MOST_LEAPS, math.ceil(self._rng.uniform(0.4, 1.2) * self._duration / self._step))
+        start, acceptance = self.x, self._follow_path(leaps)
+        self._jumps.watch(start, self.x)
+        if (landed := self._jumps.jump(self.x, self._values, most=leaps)) is not self.x:
+            self.x, (self._values, self._gradient) = landed, self._energy(landed)
+        return acceptance
+
+    def _follow_path(self, leaps: int) -> float:
         rng, factor = self._rng, self._factor
-        leaps = min(_MOST_LEAPS, math.ceil(rng.uniform(0.4, 1.2) * self._duration / self._step))
         # Now and then a short step lets a chain out of a narrow place.
         steps = self._step * (1.2 - rng.random((len(self.x), 1)) ** 4)
         momentum = rng.standard_normal(self.x.shape)

@@ -1,19 +1,20 @@
 """The posterior of a warp, in the coordinates in which its prior is a standard normal."""
 
-import math
 from typing import Any
 
 import numpy as np
 
 from diffeo.data.grid import Grid
 from diffeo.errors import LimitError
+from diffeo.solvers.hamiltonian import laplace_factor
+from diffeo.solvers.lbfgs import minimize
 from diffeo.spaces.space import Space
-from diffeo.tasks.matching import Matching
+from diffeo.tasks.matching.mismatch import Matching, Mismatch
 
 _FLATTEST = 1e-7  # Directions in which the prior is flatter than this share of its steepest are not resolved.
 _SPARE_STEPS = 1.25
 _MISFIT_ERROR = 0.3
-_DRAFTS = 6
+_DRAFT_STEP_FACTORS = (1, 2)  # With more steps, a draft costs more than the flow itself.
 _WILD = 1e6  # A squared length past which only a diverging path goes.
 _PROBES_PER_DETAIL = 2
 
@@ -24,7 +25,7 @@ class Density:
     def __init__(self, space: Space, match: Matching, noise_variance: float, dtype: Any) -> None:
         self.space, self.noise_variance, self._match, self._dtype = space, noise_variance, match, dtype
         self.modes = prior_modes(space)
-        self._flowing, self._steps = space, np.ones(1, np.int64)
+        self._flowing, self._steps = space, 1
 
     def params(self, x: np.ndarray) -> np.ndarray:
         return (x @ self.modes).astype(self._dtype).reshape(*x.shape[:-1], *self.space.shape)
@@ -38,40 +39,53 @@ class Density:
         The step count is then fixed, since one that followed the state would make the density jump.
         """
         params, draft = self.params(x), self.space.draft()
-        fine = np.full(1, math.ceil(_SPARE_STEPS * self.space.steps(params).max()))
-        self._flowing, self._steps = self.space, fine
-        exact, fewest = self.misfit(x), draft.steps(0 * params[:1])
-        for doublings in range(0 if draft is self.space else _DRAFTS):
-            self._flowing, self._steps = draft, fewest * 2**doublings
+        self._flowing, self._steps = fine = self.space, round(_SPARE_STEPS * self.space.steps(params).max())
+        exact, fewest = self.misfit(x), draft.steps(0 * params[:1])[0]
+        for factor in () if draft is self.space else _DRAFT_STEP_FACTORS:
+            self._flowing, self._steps = draft, factor * fewest
             with np.errstate(over="ignore", invalid="ignore"):
                 if np.abs(self.misfit(x) - exact).max() < _MISFIT_ERROR * temperature:
                     return
-        self._flowing, self._steps = self.space, fine
-
-    def loss(self, x: np.ndarray) -> np.ndarray:
-        return self._match(self._flowing, self.params(x), steps=self._steps_for(x), gradient=False).values
+        self._flowing, self._steps = fine
 
     def misfit(self, x: np.ndarray) -> np.ndarray:
-        return self.loss(x) * (0.5 / self.noise_variance)
+        """The negative log-likelihood."""
+        try:
+            return self._mismatch(x, gradient=False).values * (0.5 / self.noise_variance)
+        except LimitError:
+            return np.full(len(x), np.inf)
+
+    def value(self, x: np.ndarray) -> np.ndarray:
+        """The negative log-density."""
+        return self.misfit(x) + 0.5 * np.vecdot(x, x)
 
     def energy(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The negative log-density and its gradient."""
+        """`value` and its gradient."""
         squares = np.vecdot(x, x)
         if not squares.max() < _WILD * x.shape[1]:
             tame = squares < _WILD * x.shape[1]
             x, squares = np.where(tame[:, None], x, 0), np.where(tame, squares, np.inf)
         try:
-            found = self._match(self._flowing, self.params(x), steps=self._steps_for(x))
+            found = self._mismatch(x, gradient=True)
         except LimitError:
             return np.full(len(x), np.inf), x
         weight = 0.5 / self.noise_variance
         gradient = found.d_params.reshape(len(x), -1) @ self.modes.T
         return weight * found.values + 0.5 * squares, weight * gradient + x
 
-    def _steps_for(self, x: np.ndarray) -> np.ndarray:
-        if len(self._steps) != len(x):
-            self._steps = np.full(len(x), self._steps[0])
-        return self._steps
+    def laplace(self, start: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mode near `start`, and a factor of the covariance of the Gaussian that fits there."""
+        self.freeze_steps(start[None])
+        factor = laplace_factor(self.energy, start)
+        mode = minimize(
+            self.energy, start[None], precondition=lambda g: g @ factor.T @ factor, first_step=None
+        ).x
+        self.freeze_steps(mode)
+        return mode[0], laplace_factor(self.energy, mode[0], factor)
+
+    def _mismatch(self, x: np.ndarray, gradient: bool) -> Mismatch:
+        steps = np.full(len(x), self._steps)
+        return self._match(self._flowing, self.params(x), steps=steps, gradient=gradient)
 
 
 def prior_modes(space: Space) -> np.ndarray:
