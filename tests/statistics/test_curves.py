@@ -38,6 +38,7 @@ def test_inverse_and_derivative_of_a_falling_curve_also_beyond_the_data(rng):
     np.testing.assert_allclose(curve.inverse(curve(x)), x, atol=1e-8)
     np.testing.assert_allclose(curve.derivative(x), (curve(x + 1e-6) - curve(x - 1e-6)) / 2e-6, rtol=1e-4)
     assert isinstance(curve(0.5), float)
+    assert curve([]).shape == curve.derivative([]).shape == (0,)
     assert np.isnan(curve([[np.nan, 0.5]])).tolist() == [[True, False]]
 
 
@@ -71,6 +72,18 @@ def test_exact_data_and_many_data(loss, rng):
     )
 
 
+def test_a_step_stays_sharp(rng):
+    x, y = noisy(lambda x: x > 0.405, rng, 20_000)
+    np.testing.assert_allclose(diffeo.fit_monotone(x, y)(GRID), GRID > 0.405, atol=0.02)
+
+
+def test_a_flat_end_continues_flat_whatever_its_last_sample(rng):
+    x = np.linspace(0, 1, 300)
+    y = 3 * np.maximum(x - 0.6, 0) + rng.normal(0, 0.003, 300)
+    y[0] = -0.008
+    assert abs(diffeo.fit_monotone(x, y)(-0.1)) < 0.05
+
+
 def test_constant_data_and_data_against_the_direction_give_a_constant():
     for curve in (
         diffeo.fit_monotone(GRID, np.full(97, 0.5)),
@@ -102,6 +115,14 @@ def test_bad_pairs_are_named(x, y, cause):
 def test_held_out_likelihood_beats_a_kernel_estimate(draw, rng):
     train, test = draw(rng, 2000), draw(rng, 2000)
     assert diffeo.fit_distribution(train).logpdf(test).mean() > stats.gaussian_kde(train).logpdf(test).mean()
+
+
+def test_tied_samples_are_taken_as_rounded(rng):
+    law, values = diffeo.fit_distribution(rng.poisson(4, 3000)), np.arange(1, 9)
+    np.testing.assert_allclose(law.pdf(values), stats.poisson(4).pmf(values), atol=0.02)
+    assert diffeo.fit_distribution(rng.poisson(1, 300), bounds=(0, np.inf)).cdf(0.5) == pytest.approx(
+        0.37, abs=0.08
+    )
 
 
 def test_the_methods_describe_one_distribution(rng):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from diffeo.kernels.threads import serial_blas
 from diffeo.solvers.evidence import penalised_fit
 from diffeo.spaces.warp import Warp
 from diffeo.tasks.curves import interval
-from diffeo.tasks.curves.interval import LEVELS, Axis, IntervalWarps
+from diffeo.tasks.curves.interval import LEVELS, Axis
 
 _BINS_PER_CELL = 8
 _EXACT = 1e6  # Probabilities that are given, not counted, weigh as much as this many samples.
@@ -46,21 +47,21 @@ class Base(Storable, kind="base_distribution"):
     bounds: tuple[float, float]
 
     def cdf(self, x: Any) -> np.ndarray:
-        below, mass = self._cut()
-        return np.clip((_STANDARDS[self.family].cdf(self.axis(x)) - below) / mass, 0, 1)
+        below, mass = self._cut
+        return np.minimum(np.maximum((_STANDARDS[self.family].cdf(self.axis(x)) - below) / mass, 0.0), 1.0)
 
     def ppf(self, q: np.ndarray) -> np.ndarray:
-        below, mass = self._cut()
+        below, mass = self._cut
         with np.errstate(over="ignore"):
-            return np.clip(self.axis.inverse(_STANDARDS[self.family].ppf(below + mass * q)), *self.bounds)
+            x = self.axis.inverse(_STANDARDS[self.family].ppf(below + mass * q))
+        return np.minimum(np.maximum(x, self.bounds[0]), self.bounds[1])
 
     def logpdf(self, x: np.ndarray) -> np.ndarray:
         with np.errstate(divide="ignore"):
-            inside = np.log(self.axis.slope(x) / self._cut()[1]) + _STANDARDS[self.family].logpdf(
-                self.axis(x)
-            )
+            inside = np.log(self.axis.slope(x) / self._cut[1]) + _STANDARDS[self.family].logpdf(self.axis(x))
         return np.where((x < self.bounds[0]) | (x > self.bounds[1]), -np.inf, inside)
 
+    @cached_property
     def _cut(self) -> tuple[float, float]:
         below, above = _STANDARDS[self.family].cdf(self.axis(np.array(self.bounds)))
         return below, above - below
@@ -97,10 +98,10 @@ class Distribution(Storable, kind="distribution"):
     def ppf(self, q: ArrayLike) -> Any:
         """The inverse of `cdf`, and NaN for `q` outside [0, 1]."""
         levels = interval.real_values(q, "q")
-        found = self.base.ppf(interval.moved(self.warp.inverse, levels))
-        return np.select(
-            [levels == 0, levels == 1, (levels > 0) & (levels < 1)], [*self.support(), found], np.nan
-        )[()]
+        found = self.base.ppf(interval.moved(self._inverse_warp, levels))
+        if not (inside := (levels > 0) & (levels < 1)).all():
+            found = np.select([levels == 0, levels == 1, inside], [*self.support(), found], np.nan)
+        return found[()]
 
     def rvs(self, size: Any = None, rng: Any = None, *, random_state: Any = None) -> Any:
         """Random draws. `rng` (or `random_state`) is a seed or a generator. Without one, calls differ."""
@@ -111,8 +112,12 @@ class Distribution(Storable, kind="distribution"):
     def support(self) -> tuple[float, float]:
         return self.base.bounds
 
+    @cached_property
+    def _inverse_warp(self) -> Warp:
+        return self.warp.inverse
 
-class _Evidence(NamedTuple):
+
+class _Known(NamedTuple):
     """What is known of a distribution. `binned` gives the edges of bins and the count in each, for a base."""
 
     extent: tuple[float, float]
@@ -136,14 +141,14 @@ def fit_distribution(
     """Fit a smooth distribution on the real line, by penalised likelihood, to one of three things.
 
     Args:
-        samples: Numbers. NaN is left out.
+        samples: Numbers. NaN is left out, and ties are taken as rounded.
         histogram: `(counts, edges)`, as from `np.histogram`. Densities and shares work too.
         cdf: A function of an array, such as `scipy.stats.norm.cdf`.
         bounds: The support; either end may be infinite. Default: a histogram's ends, or else everything.
         smoothness: The weight of the prior: "auto" chooses it by the evidence, and 0 is maximum likelihood.
         cells: Of the velocity field.
     """
-    weight, warps = interval.penalty_weight(smoothness), IntervalWarps(cells)
+    weight, warps = interval.penalty_weight(smoothness), interval.warps_with(cells)
     if sum(source is not None for source in (samples, histogram, cdf)) != 1:
         raise InputError("Give exactly one of samples, histogram and cdf.")
     edges = np.linspace(0, 1, _BINS_PER_CELL * cells + 1)
@@ -164,9 +169,10 @@ def fit_distribution(
     def derivatives(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         shares, jacobian = map(np.diff, warps.jacobian(x, edges))
         shares = shares.clip(_RAREST)
-        return -jacobian @ (counts / shares), counts.sum() * (jacobian / shares) @ jacobian.T
+        scaled = jacobian * np.sqrt(counts.sum() / shares)
+        return -(jacobian @ (counts / shares)), scaled @ scaled.T
 
-    fit = penalised_fit(misfit, derivatives, warps.identity, weight, iterations=100)
+    fit = penalised_fit(misfit, derivatives, warps.identity, weight)
     return Distribution(warps.warp(fit.x), base, fit.weight, fit.converged, known.ignored)
 
 
@@ -177,23 +183,39 @@ def _support(bounds: Any) -> tuple[float, float]:
     return float(ends[0]), float(ends[1])
 
 
-def _from_samples(samples: Any, bounds: tuple[float, float], edges: np.ndarray) -> _Evidence:
+def _from_samples(samples: Any, bounds: tuple[float, float], edges: np.ndarray) -> _Known:
     given = interval.column(samples, "samples")
-    values = given[~np.isnan(given)]
+    values = np.sort(given[~np.isnan(given)])
     if len(values) == 0:
         raise InputError("Every sample is NaN, so there is nothing to fit.")
-    if np.ptp(values) == 0:
+    if values[0] == values[-1]:
         raise InputError(f"Every sample is {values[0]:g}. A density needs at least two different values.")
-    return _Evidence(
-        _within(bounds, values.min(), values.max(), "samples"),
-        np.quantile(values, LEVELS),
-        lambda base: (edges, np.histogram(base.cdf(values), len(edges) - 1, (0, 1))[0]),
+    _check_within(bounds, values[0], values[-1], "samples")
+    values = _untied(values, bounds)
+    return _Known(
+        (float(values[0]), float(values[-1])),
+        interval.quantiles(values),
+        lambda base: (
+            edges,
+            np.diff(values.searchsorted(base.ppf(edges[1:-1])), prepend=0, append=len(values)),
+        ),
         bounds,
         len(given) - len(values),
     )
 
 
-def _from_histogram(histogram: Any, bounds: Any) -> _Evidence:
+def _untied(values: np.ndarray, bounds: tuple[float, float]) -> np.ndarray:
+    """Ties come from rounding, so sorted values are spread evenly over the least gap between them."""
+    firsts = interval.run_starts(values)
+    if len(firsts) == len(values):
+        return values
+    half_gap, sizes = np.diff(values[firsts]).min() / 2, np.diff(firsts, append=len(values))
+    shares = (np.arange(len(values)) - firsts.repeat(sizes) + 0.5) / sizes.repeat(sizes)
+    low, high = np.maximum(values - half_gap, bounds[0]), np.minimum(values + half_gap, bounds[1])
+    return low + shares * (high - low)
+
+
+def _from_histogram(histogram: Any, bounds: Any) -> _Known:
     if not isinstance(histogram, tuple | list) or len(histogram) != 2:
         raise InputError("histogram must be (counts, edges), as np.histogram returns them.")
     counts, edges = (checks.finite_array(part, "histogram").astype(float) for part in histogram)
@@ -208,13 +230,14 @@ def _from_histogram(histogram: Any, bounds: Any) -> _Evidence:
         counts = shares * _EXACT / shares.sum()
     support = _support(edges[[0, -1]] if bounds is None else bounds)
     quantiles = np.interp(LEVELS, np.r_[0, counts.cumsum()] / counts.sum(), edges)
-    extent = _within(support, edges[0], edges[-1], "histogram")
-    return _Evidence(
+    extent = float(edges[0]), float(edges[-1])
+    _check_within(support, *extent, "histogram")
+    return _Known(
         extent, quantiles, lambda base: (np.r_[0, base.cdf(edges), 1], np.r_[0, counts, 0]), support
     )
 
 
-def _from_cdf(cdf: Any, bounds: tuple[float, float], edges: np.ndarray) -> _Evidence:
+def _from_cdf(cdf: Any, bounds: tuple[float, float], edges: np.ndarray) -> _Known:
     if not callable(cdf):
         raise InputError("cdf must be a function. For a table, pass histogram=(np.diff(values), x).")
 
@@ -245,16 +268,15 @@ def _from_cdf(cdf: Any, bounds: tuple[float, float], edges: np.ndarray) -> _Evid
     def binned(base: Base) -> tuple[np.ndarray, np.ndarray]:
         return edges, np.diff(evaluate(base.ppf(edges).clip(*ends))).clip(0) * _EXACT / (last - first)
 
-    return _Evidence((quantiles[0], quantiles[-1]), quantiles, binned, bounds, scatter=0.0)
+    return _Known((quantiles[0], quantiles[-1]), quantiles, binned, bounds, scatter=0.0)
 
 
-def _within(bounds: tuple[float, float], low: float, high: float, name: str) -> tuple[float, float]:
+def _check_within(bounds: tuple[float, float], low: float, high: float, name: str) -> None:
     if low < bounds[0] or high > bounds[1]:
         raise InputError(f"The values of {name} run from {low:g} to {high:g}, past the bounds {bounds}.")
-    return float(low), float(high)
 
 
-def _nearest_base(known: _Evidence) -> Base:
+def _nearest_base(known: _Known) -> Base:
     """The base that leaves the warp the least to do. Its tails are those of the result, beyond the data."""
     quantiles, extent = known.quantiles, np.array(known.extent)
 

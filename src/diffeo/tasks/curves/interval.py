@@ -1,7 +1,9 @@
 """Smooth warps of [0, 1], and the maps that carry data into that interval."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -19,19 +21,21 @@ LEVELS = (np.arange(200) + 0.5) / 200  # The quantiles that stand for the data w
 _STEEPEST = 60.0  # The largest slope of a velocity. A warp's slope is at most its exponential.
 _NUDGE = 1e-7
 _STRAIGHT = 1e6
+_MOST_HALVINGS, _PRICE_OF_HALVING = 40, 1e-3  # Of a knee.
 
 
 class IntervalWarps:
     """Warps of `points` in [0, 1], with coordinates x in which |x|² is the velocity's roughness ∫v''²."""
 
     def __init__(self, cells: int) -> None:
-        limits.CURVE_CELLS.check(checks.count(cells, "cells", least=2), "The fit")
         self.space = CPAB(cells=(cells,), boundary="fixed")
         knots, waves = np.linspace(0, 1, cells + 1), np.pi * np.arange(1, cells)[:, None]
         velocities = np.sqrt(2) * np.sin(waves * knots) / waves**2
         self._slopes = np.diff(velocities) * cells
         hats = self.space.velocity(np.eye(cells - 1), knots[1:-1, None])[..., 0]
         self._modes = velocities[:, 1:-1] @ np.linalg.inv(hats)
+        self._nudges = _NUDGE * waves**2
+        self._nudged_modes = np.vstack([np.zeros(cells - 1), self._nudges * self._modes])
         self.identity = Fit(np.zeros(cells - 1), weight=10.0)
 
     def warp(self, x: np.ndarray) -> Exponential:
@@ -41,13 +45,23 @@ class IntervalWarps:
         return bool(np.abs(x @ self._slopes).max() < _STEEPEST)
 
     def values(self, x: np.ndarray, points: np.ndarray) -> np.ndarray:
-        return self.warp(x)(points[:, None])[:, 0]
+        return self._moved((x @ self._modes)[None], points)[0]
 
     def jacobian(self, x: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The `(n,)` values and their `(d, n)` derivatives. The flow is exact, so differences will do."""
-        params = x @ self._modes + _NUDGE * np.eye(len(x) + 1, len(x), k=-1)
-        moved = self.space.exp(params)(points[:, None])[..., 0]
-        return moved[0], self._modes @ (moved[1:] - moved[0]) / _NUDGE
+        moved = self._moved(x @ self._modes + self._nudged_modes, points)
+        return moved[0], (moved[1:] - moved[0]) / self._nudges
+
+    def _moved(self, params: np.ndarray, points: np.ndarray) -> np.ndarray:
+        return self.space.flow(params, points[None, :, None]).moved[..., 0]
+
+
+_kept_warps = lru_cache(maxsize=4)(IntervalWarps)
+
+
+def warps_with(cells: int) -> IntervalWarps:
+    limits.CURVE_CELLS.check(checks.count(cells, "cells", least=2), "The fit")
+    return _kept_warps(int(cells))
 
 
 @dataclass(frozen=True)
@@ -68,10 +82,23 @@ class Axis(Storable, kind="axis"):
     def slope(self, x: Any) -> Any:
         return 1 / (self.unit * np.hypot(x - self.centre, self.knee))
 
-    def spanning(self, low: float, high: float) -> "Axis":
-        """The same bend, with `low` at 0 and `high` at 1."""
+    def spanning(self, low: float, high: float, margin: float = 0.0) -> "Axis":
+        """The same bend, with `low` at `margin` and `high` at 1 - `margin`."""
         start, end = map(Axis(self.centre, self.knee), (low, high))
-        return Axis(self.centre, self.knee, float(start), float(end - start))
+        unit = float(end - start) / (1 - 2 * margin)
+        return Axis(self.centre, self.knee, float(start) - margin * unit, unit)
+
+
+def run_starts(values: np.ndarray) -> np.ndarray:
+    """Where each distinct one of sorted values first occurs."""
+    return np.flatnonzero(np.diff(values, prepend=-np.inf))
+
+
+def quantiles(ordered: np.ndarray) -> np.ndarray:
+    """Of sorted values, at `LEVELS`."""
+    below, share = np.divmod(LEVELS * (len(ordered) - 1), 1)
+    low, high = ordered[below.astype(int)], ordered[below.astype(int) + 1]
+    return low + share * (high - low)
 
 
 def evenest_axis(
@@ -82,35 +109,39 @@ def evenest_axis(
     Cells are equal, so data that span orders of magnitude would share one. A bend must beat the straight
     axis by `handicap`.
     """
-
-    def candidates() -> Iterator[tuple[float, Axis]]:
-        median = float(np.median(quantiles))
-        yield 0.0, Axis(median, _STRAIGHT * (high - low))
-        for centre in (median, low, high):
-            for halvings in range(1, 40, 2):
-                yield handicap + 1e-3 * halvings, Axis(centre, (high - low) / 2**halvings)
-
-    return min(candidates(), key=lambda entry: entry[0] + np.abs(spread(entry[1]) - LEVELS).max())[1]
+    median = float(np.median(quantiles))
+    best = Axis(median, _STRAIGHT * (high - low))
+    least = np.abs(spread(best) - LEVELS).max()
+    for halvings, centre in product(range(1, _MOST_HALVINGS, 2), (median, low, high)):
+        if (price := handicap + _PRICE_OF_HALVING * halvings) >= least:
+            break
+        axis = Axis(centre, (high - low) / 2**halvings)
+        if (score := price + np.abs(spread(axis) - LEVELS).max()) < least:
+            best, least = axis, score
+    return best
 
 
 def moved(warp: Warp, positions: np.ndarray) -> np.ndarray:
     """`warp` of positions of any shape, held to [0, 1]. NaN stays NaN."""
-    return _at_known(lambda points: warp(points).clip(0, 1), positions)
+    found = warp.carry(_within(positions, 0.0), positions.dtype, np).moved.reshape(positions.shape)
+    return np.where(np.isnan(positions), np.nan, np.minimum(np.maximum(found, 0.0), 1.0))
 
 
 def slopes(warp: Warp, positions: np.ndarray) -> np.ndarray:
-    return _at_known(warp.jacobian, np.clip(positions, 1e-12, 1 - 1e-12))
+    """Likewise its derivative, which at the ends is that from within."""
+    points = _within(positions, 1e-12)
+    pullback = warp.carry(points, positions.dtype, np, record=True).pullback
+    found = pullback(np.ones_like(points), params=False, points=True).points.reshape(positions.shape)
+    return np.where(np.isnan(positions), np.nan, found)
 
 
-def _at_known(function: Callable[[np.ndarray], np.ndarray], positions: np.ndarray) -> np.ndarray:
-    result, known = np.full(np.shape(positions), np.nan), ~np.isnan(positions)
-    if known.any():
-        result[known] = function(np.asarray(positions)[known].clip(0, 1)[:, None]).ravel()
-    return result
+def _within(positions: np.ndarray, margin: float) -> np.ndarray:
+    """As points for a flow. `fmax` also replaces NaN."""
+    return np.fmin(np.fmax(positions, margin), 1 - margin).reshape(1, -1, 1)
 
 
 def real_values(value: Any, name: str) -> np.ndarray:
-    return to_host(checks.numeric_array(value, name)).astype(np.float64)
+    return to_host(checks.numeric_array(value, name)).astype(np.float64, copy=False)
 
 
 def column(value: Any, name: str) -> np.ndarray:
