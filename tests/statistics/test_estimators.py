@@ -47,6 +47,16 @@ def test_gaps_channels_short_series_and_a_class_of_one(rng):
     assert list(model.predict(signals)) == list(model.predict(halved)) == list(labels)
 
 
+def test_classes_ruled_out_without_warps_get_next_to_no_probability(rng):
+    signals, labels = bumps(40, rng)
+    signals[::4], labels[::4] = signals[::4] + 5, "far"
+    model = NearestAtlas().fit(signals[:24], labels[:24])
+    shares = model.predict_proba(signals[24:])
+    assert list(model.predict(signals[24:])) == list(labels[24:])
+    np.testing.assert_allclose(shares[:, 0], labels[24:] == "far", atol=1e-3)
+    np.testing.assert_allclose(model.predict_proba(signals[25:26])[0], shares[1], atol=1e-9)
+
+
 def test_bad_input_is_named(rng):
     signals, labels = bumps(6, rng)
     with pytest.raises(diffeo.DiffeoError, match="image_shape"):

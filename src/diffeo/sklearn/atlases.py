@@ -64,7 +64,7 @@ class NearestAtlas(ClassifierMixin, _OnImages):
         channel_axis: The axis of each example that holds channels.
 
     Attributes:
-        atlases_: One `Atlas` for each of `classes_`, or None for examples too short to warp.
+        atlases_: One `Atlas` for each of `classes_`, but none if the examples are too short to warp.
     """
 
     def __init__(
@@ -126,12 +126,8 @@ class AtlasFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _OnImages
         image_shape: tuple[int, ...] | None = None,
         channel_axis: int | None = None,
     ) -> None:
-        self.n_components, self.space, self.scale, self.noise_variance = (
-            n_components,
-            space,
-            scale,
-            noise_variance,
-        )
+        self.n_components, self.space, self.scale = n_components, space, scale
+        self.noise_variance = noise_variance
         self.sparsity, self.max_points, self.align = sparsity, max_points, align
         self.image_shape, self.channel_axis = image_shape, channel_axis
 

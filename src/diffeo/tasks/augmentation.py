@@ -9,21 +9,21 @@ from numpy.typing import ArrayLike
 
 from diffeo.data import checks
 from diffeo.data.coerce import as_data, grid_of
+from diffeo.data.grid import Grid
 from diffeo.data.image import Image
-from diffeo.data.pyramid import filled, shrink
+from diffeo.data.interpolation import resample
 from diffeo.data.storable import Storable
 from diffeo.errors import InputError
 from diffeo.kernels.threads import parallel_map, serial_blas
 from diffeo.losses import SSD
 from diffeo.spaces.space import Space
-from diffeo.tasks.choices import choose_family
-from diffeo.tasks.matching import Term, descend, matching
+from diffeo.tasks.choices import choose_family, sample_spacing
 from diffeo.tasks.pca import Modes, pca
+from diffeo.tasks.sketches import Sketches
 
 _DETAILS = 4  # Across an image, in the default space.
-_SAMPLES_PER_DETAIL = (2, 8)  # At the coarse and the fine level.
-_ITERATIONS = 20
-_DRAWS_AT_ONCE = 2**22  # In samples of images.
+_TELLING_SAMPLES = 8  # Along a detail. More say nothing new about a warp.
+_DRAWS_AT_ONCE = 2**18  # In samples of images.
 
 
 class Augmented(NamedTuple):
@@ -63,26 +63,26 @@ class Augmentation(Storable, kind="augmentation"):
         originals, classes = _checked_examples(images, labels)
         if label_maps is not None and len(label_maps) != len(originals):
             raise InputError(f"There are {len(label_maps)} label maps for {len(originals)} images.")
-        generator, count = checks.generator(rng), len(originals)
-        sources = np.resize(generator.permutation(count), checks.count(n, "n"))
+        maps = None if label_maps is None else _on_one_grid(label_maps, "label_maps", originals[0].grid)
+        generator = checks.generator(rng)
+        sources = np.resize(generator.permutation(len(originals)), checks.count(n, "n"))
         params, grid = self._drawn(classes[sources], generator), originals[0].grid
 
-        def warped(things: Any, interpolation: str) -> Any:
-            moved: list[Any] = [None] * n
-            for first in range(min(n, count)):
-                turns = np.arange(first, n, count)
-                for rows in np.array_split(
-                    turns, min(len(turns), 1 + len(turns) * grid.size // _DRAWS_AT_ONCE)
-                ):
-                    warps = self.space.exp(params[rows]).between(grid, grid)
-                    for row, thing in zip(
-                        rows, warps.apply(things[sources[first]], None, interpolation), strict=True
-                    ):
-                        moved[row] = thing
-            return np.array(moved) if isinstance(moved[0], np.ndarray) else moved
+        def warped(given: Any, things: list[Image], interpolation: str) -> Any:
+            values, size = np.array([thing.channels() for thing in things]), 1 + _DRAWS_AT_ONCE // grid.size
+            parts = []
+            for rows in (slice(first, first + size) for first in range(0, n, size)):
+                origins = self.space.exp(params[rows]).inverse.carry(grid, grid.precision, np).moved
+                parts.append(resample(values[sources[rows]], things[0].grid, origins, interpolation, "auto"))
+            moved = np.concatenate(parts).reshape(n, -1, *grid.shape)
+            if not isinstance(given[0], Image):
+                return moved[:, 0]
+            return [
+                things[source].with_channels(row, grid) for source, row in zip(sources, moved, strict=True)
+            ]
 
-        maps = None if label_maps is None else warped(label_maps, "labels")
-        return Augmented(warped(images, "linear"), classes[sources], maps, sources)
+        moved_maps = maps and warped(label_maps, maps, "labels")
+        return Augmented(warped(images, originals, "linear"), classes[sources], moved_maps, sources)
 
     def _drawn(self, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         if unknown := set(labels.tolist()) - set(self.classes.tolist()):
@@ -122,10 +122,8 @@ def learn_augmentation(
         noise_variance: As for `register`.
     """
     originals, classes = _checked_examples(images, labels)
-    neighbours, per_class = (
-        checks.count(neighbours, "neighbours"),
-        checks.count(per_class, "per_class", least=2),
-    )
+    neighbours = checks.count(neighbours, "neighbours")
+    per_class = checks.count(per_class, "per_class", least=2)
     if not isinstance(space, Space):
         side = (
             np.diff(originals[0].bounds).max() / _DETAILS
@@ -137,17 +135,16 @@ def learn_augmentation(
         raise InputError(
             f"A given space must be {originals[0].ndim}-dimensional like the images, and takes no scale."
         )
-    variance = (
-        SSD().noise_variance(originals)
-        if noise_variance is None
-        else checks.positive(noise_variance, "noise_variance")
-    )
-
-    names, found = np.unique(classes), []
-    for name in names:
-        members = np.flatnonzero(classes == name)
-        group = [originals[k] for k in members[:: -(-len(members) // per_class)]]
-        found.append(_within_class(group, space, neighbours, variance))
+    names = np.unique(classes)
+    members = (np.flatnonzero(classes == name) for name in names)
+    groups = [[originals[k] for k in own[:: -(-len(own) // per_class)]] for own in members]
+    if noise_variance is None:
+        # The images weigh as much against the prior whatever their resolution.
+        samples_a_detail = space.scale / sample_spacing(originals[0])
+        surplus = max(1.0, samples_a_detail / _TELLING_SAMPLES) ** space.ndim
+        noise_variance = surplus * SSD().noise_variance([image for group in groups for image in group])
+    variance = checks.positive(noise_variance, "noise_variance")
+    found = [_within_class(group, space, neighbours, variance) for group in groups]
     pooled = np.concatenate(found)
     if len(pooled) == 0:
         raise InputError("No class has two images, so there is no deformation to learn from.")
@@ -170,17 +167,21 @@ def _checked_examples(images: Any, labels: ArrayLike) -> tuple[list[Any], np.nda
     classes = _checked_labels(labels)
     if len(images) != len(classes):
         raise InputError(f"There are {len(images)} images and {len(classes)} labels.")
-    originals = [as_data(image, f"images[{k}]", grid_of(images[0])) for k, image in enumerate(images)]
-    first = originals[0]
-    for k, image in enumerate(originals):
-        if not (isinstance(image, Image) and isinstance(first, Image)) or (image.grid, image.n_channels) != (
-            first.grid,
-            first.n_channels,
-        ):
+    return _on_one_grid(images, "images", grid_of(images[0])), classes
+
+
+def _on_one_grid(given: Any, name: str, grid: Grid | None) -> list[Image]:
+    """Bare arrays take `grid`, or else that of the first."""
+    first: Any = as_data(given[0], f"{name}[0]", grid)
+    images: list[Any] = [
+        as_data(image, f"{name}[{k}]", grid or grid_of(first)) for k, image in enumerate(given)
+    ]
+    for k, image in enumerate(images):
+        if not isinstance(image, Image) or (image.grid, image.n_channels) != (first.grid, first.n_channels):
             raise InputError(
-                f"images must share a grid and channels, but images[0] is {first!r} and [{k}] is {image!r}."
+                f"{name} must share a grid and channels, but [0] is {first!r} and [{k}] is {image!r}."
             )
-    return originals, classes
+    return images
 
 
 def _within_class(images: Sequence[Image], space: Space, neighbours: int, variance: float) -> np.ndarray:
@@ -189,21 +190,10 @@ def _within_class(images: Sequence[Image], space: Space, neighbours: int, varian
 
     if len(images) < 2:
         return np.empty((0, *space.shape), np.float32)
-    levels = [[shrink(image, space.scale / samples) for image in images] for samples in _SAMPLES_PER_DETAIL]
-    distances = squareform(pdist([filled(image).channels().ravel() for image in levels[-1]]))
+    sketches = Sketches(images, space.scale)
+    distances = squareform(pdist([image.array.ravel() for image in sketches.finest]))
     np.fill_diagonal(distances, np.inf)
     nearest = distances.argsort(axis=1, kind="stable")[:, : min(neighbours, len(images) - 1)]
-
-    def registered(index: int) -> np.ndarray:
-        params = np.zeros((nearest.shape[1], *space.shape), images[0].grid.precision)
-        for level in levels:
-            match = matching(level[index], [level[k] for k in nearest[index]], SSD(), dtype=params.dtype)
-            options: dict[str, Any] = {
-                "iterations": _ITERATIONS,
-                "tolerance": 1e-2,
-                "first_step": 0.2 * space.scale,
-            }
-            params = descend(space, params, [Term(match, 0.5 / variance)], **options)[1]
-        return params
-
-    return np.concatenate(parallel_map(registered, range(len(images))))
+    return np.concatenate(
+        parallel_map(lambda k: sketches.fit(space, images[k], nearest[k], variance), range(len(images)))
+    )

@@ -8,16 +8,19 @@ import numpy as np
 
 from diffeo.data.image import Image
 from diffeo.data.interpolation import resample
-from diffeo.data.pyramid import filled
-from diffeo.kernels.threads import serial_blas
+from diffeo.kernels.threads import parallel_map, serial_blas
 from diffeo.solvers.discriminant import Discriminant, fit_discriminant
 from diffeo.tasks.atlas import Atlas, build_atlas
+from diffeo.tasks.sketches import Sketches, stacked
 
 _SHORTEST = 6  # An axis with fewer samples has nothing to warp.
 _DETAILS = (16, 5, 4)  # Across the data, in 1, 2 and 3 dimensions.
 _SAMPLES_PER_DETAIL = 3
 _STIFFNESSES = (0.4, 0.04)  # Noise variances, as shares of the data's sum of squares for each parameter.
 _ITERATIONS = 40
+_MOST_IN_ATLAS = 60
+_HOPELESS = 8.0  # A class that is this far behind in log-probability without warps is not registered.
+_UNWARPED_SHARE = 1 / 3  # Of the final distance.
 _VALUES_AT_ONCE = 2**22
 
 
@@ -25,24 +28,37 @@ _VALUES_AT_ONCE = 2**22
 class AtlasClassifier:
     """An image is near a class if its warp, and what the warp leaves unexplained, are usual for that class.
 
-    `atlases` holds None for data too short to warp, whose values are then compared as they are.
+    `unwarped` compares the values as they are. It rules classes out, and has a say among the others. It
+    decides alone, with no `atlases`, if the data are too short to warp.
     """
 
-    atlases: tuple[Atlas | None, ...]
-    discriminant: Discriminant
+    unwarped: Discriminant
+    atlases: tuple[Atlas, ...] = ()
+    warped: Discriminant | None = None
 
     @serial_blas()
     def distances(self, images: Sequence[Image]) -> np.ndarray:
         """`(n, classes)`: negative log-probabilities, but for a constant in each row."""
-        size = max(1, _VALUES_AT_ONCE // images[0].array.size)
-        blocks = [
-            [
-                self.discriminant.distances(_features(atlas, images[k : k + size]), label)
-                for label, atlas in enumerate(self.atlases)
-            ]
-            for k in range(0, len(images), size)
-        ]
-        return np.concatenate(blocks, axis=1).T
+        size = 1 + _VALUES_AT_ONCE // images[0].array.size
+        return np.concatenate([self._distances(images[k : k + size]).T for k in range(0, len(images), size)])
+
+    def _distances(self, images: Sequence[Image]) -> np.ndarray:
+        values, warped = stacked(images).reshape(len(images), -1), self.warped
+        behind = np.array(
+            [self.unwarped.distances([values], label) for label in range(self.unwarped.classes)]
+        )
+        behind -= behind.min(axis=0)
+        if warped is None:
+            return behind
+        hopeful = behind < _HOPELESS
+        rivals, found = (
+            hopeful & (hopeful.sum(axis=0) > 1),
+            np.where(hopeful, _UNWARPED_SHARE * behind, np.inf),
+        )
+        for label, parts in enumerate(_features(self.atlases, images, rivals)):
+            if rivals[label].any():
+                found[label, rivals[label]] += (1 - _UNWARPED_SHARE) * warped.distances(parts, label)
+        return np.where(hopeful, found - found.min(axis=0), behind)
 
 
 @serial_blas()
@@ -50,55 +66,58 @@ def fit_classifier(
     images: Sequence[Image], labels: np.ndarray, space: Any, scale: float | None, noise_variance: float | None
 ) -> AtlasClassifier:
     """`images` share a grid, and `labels` number the classes from 0. Open settings are cross-validated."""
-    classes = [
-        [images[k] for k in np.flatnonzero(labels == label).tolist()] for label in range(labels.max() + 1)
-    ]
-    grid = images[0].grid
-    variance = float(
-        np.nanvar([image.channels() for image in images], axis=(0, *range(2, grid.ndim + 2))).mean()
-    )
+    values, grid = stacked(images), images[0].grid
+    own = labels == np.arange(labels.max() + 1)[:, None]
+    unwarped, held_out = fit_discriminant([[values.reshape(len(values), -1)]] * len(own), labels)
+    variance = float(values.var(axis=(0, *range(2, values.ndim)), dtype=np.float64).mean())
     if min(grid.shape) < _SHORTEST or variance == 0:
-        return _classifier((None,) * len(classes), images, labels)
+        return AtlasClassifier(unwarped)
 
-    extent = float(np.diff(grid.bounds).max())
     details = min(_DETAILS[grid.ndim - 1], max(grid.shape) // _SAMPLES_PER_DETAIL)
     if scale is None and isinstance(space, str):
-        scale = extent / details
-    per_parameter = variance * images[0].array.size / (grid.ndim * details**grid.ndim)
-    variances = (
+        scale = float(np.diff(grid.bounds).max()) / details
+    per_parameter = variance * values[0].size / (grid.ndim * details**grid.ndim)
+    # The runner-up always competes, so that every example has a say in the settings.
+    runner_up = np.sort(held_out, axis=0)[:2].max(axis=0)
+    rivals, candidates = own | (held_out <= np.maximum(held_out.min(axis=0) + _HOPELESS, runner_up)), []
+    for noise in (
         [share * per_parameter for share in _STIFFNESSES] if noise_variance is None else [noise_variance]
+    ):
+        atlases = tuple(
+            _atlas([images[k] for k in np.flatnonzero(mine)], space, scale, noise) for mine in own
+        )
+        candidates.append((atlases, fit_discriminant(_features(atlases, images, rivals), labels, rivals)[0]))
+    return AtlasClassifier(unwarped, *min(candidates, key=lambda candidate: candidate[1].log_loss))
+
+
+def _atlas(members: list[Image], space: Any, scale: float | None, noise_variance: float) -> Atlas:
+    """A single example is its own template."""
+    return build_atlas(
+        members * 2 if len(members) == 1 else members[:: -(-len(members) // _MOST_IN_ATLAS)],
+        space,
+        sparsity=0,
+        align="none",
+        scale=scale,
+        noise_variance=noise_variance,
+        move_points=False,
+        iterations=_ITERATIONS,
     )
 
-    def atlas(members: list[Image], noise: float) -> Atlas:
-        # A single example is its own template.
-        subjects = members * 2 if len(members) == 1 else members
-        options: dict[str, Any] = {
-            "sparsity": 0,
-            "align": "none",
-            "move_points": False,
-            "iterations": _ITERATIONS,
-        }
-        return build_atlas(subjects, space, scale=scale, noise_variance=noise, **options)
 
-    candidates = (
-        _classifier(tuple(atlas(members, noise) for members in classes), images, labels)
-        for noise in variances
-    )
-    return min(candidates, key=lambda candidate: candidate.discriminant.log_loss)
+def _features(
+    atlases: Sequence[Atlas], images: Sequence[Image], rivals: np.ndarray
+) -> list[list[np.ndarray]]:
+    """For each class, its `rivals` carried back to the template's frame, and the parameters that do it."""
+    sketches = Sketches(images, atlases[0].space.scale)
 
+    def of_class(label: int) -> list[np.ndarray]:
+        atlas, rows = atlases[label], np.flatnonzero(rivals[label])
+        if len(rows) == 0:
+            return []
+        template: Any = atlas.template
+        params = sketches.fit(atlas.space, template, rows, atlas.noise_variance)
+        origins = atlas.space.draft().flow(params, sketches.grid).moved
+        aligned = resample(sketches.values[rows], sketches.grid, origins)
+        return [aligned.reshape(len(rows), -1), params.reshape(len(rows), -1)]
 
-def _classifier(
-    atlases: tuple[Atlas | None, ...], images: Sequence[Image], labels: np.ndarray
-) -> AtlasClassifier:
-    parts = [np.array(part) for part in zip(*(_features(atlas, images) for atlas in atlases), strict=True)]
-    return AtlasClassifier(atlases, fit_discriminant(parts, labels))
-
-
-def _features(atlas: Atlas | None, images: Sequence[Image]) -> list[np.ndarray]:
-    """Each image carried back to the template's frame, and the parameters that carry it, as rows."""
-    values = np.array([filled(image).channels() for image in images])
-    if atlas is None:
-        return [values.reshape(len(images), -1)]
-    params, grid = atlas.encode(images), images[0].grid
-    aligned = resample(values, grid, atlas.space.exp(params).carry(grid, grid.precision, np).moved)
-    return [part.reshape(len(images), -1) for part in (aligned, params)]
+    return parallel_map(of_class, range(len(atlases)))
