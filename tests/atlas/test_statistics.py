@@ -61,6 +61,18 @@ def test_typicality_is_uniform_for_members(rng):
     assert np.mean(np.less_equal(shares, 0.1)) == pytest.approx(0.1, abs=0.04)
 
 
+def test_typicality_ranks_mahalanobis_distances_with_the_newcomer_included(rng):
+    modes = diffeo.pca(diffeo.LDDMM(HEXAGON, 1.0), rng.normal(size=(40, 6, 2)))
+    newcomers, expected = rng.normal(size=(10, 6, 2)), []
+    for scores in modes.transform(newcomers):
+        points = np.vstack([scores, modes.scores])
+        covariance = np.cov(points.T)
+        inverse = np.linalg.inv(covariance + np.trace(covariance) / 13 * np.eye(12))
+        distances = cdist(points, [points.mean(axis=0)], "mahalanobis", VI=inverse)
+        expected.append(np.mean(distances >= distances[0]))
+    np.testing.assert_allclose(typicality(modes, newcomers), expected)
+
+
 def test_warps_with_their_poses_reach_the_subjects_and_sizes_are_kept(shape_atlas, hexagons):
     for warp, subject, size in zip(shape_atlas.warps, hexagons, shape_atlas.sizes, strict=True):
         errors = warp.apply(shape_atlas.template).points - subject.points

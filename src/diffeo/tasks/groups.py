@@ -15,7 +15,7 @@ from diffeo.kernels.threads import serial_blas
 from diffeo.tasks.atlas import Atlas
 
 _MOST_MAP_POINTS = 4096
-_CHUNK_VALUES = 2**22
+_CHUNK_VALUES = 2**21
 _TIE = 1 - 1e-9  # Rounding must not make a relabelling of the same split look weaker.
 
 
@@ -76,18 +76,23 @@ def compare_groups(
         raise InputError("All the atlas's subjects have the same warp, so there is nothing to compare.")
     grid = _map_grid(atlas.template.grid) if isinstance(atlas.template, Image) else None
     points = np.asarray(atlas.template, float) if grid is None else grid.points()
-    fields = atlas.space.velocity(modes.directions, points).reshape(len(modes.variances), -1)
-    total = (modes.scores**2).sum()
-    local_total = ((modes.scores @ fields) ** 2).sum(axis=0).reshape(points.shape).sum(axis=1)
+    fields = atlas.space.velocity(modes.directions, points).swapaxes(1, 2).reshape(len(modes.variances), -1)
+
+    def at_points(scores: np.ndarray) -> np.ndarray:
+        """From `(terms, rows, modes)` to `(rows, points)`: the squared speed, summed over the terms."""
+        velocities = (scores @ fields).reshape(*scores.shape[:2], *points.shape[::-1])
+        return np.einsum("trdp,trdp->rp", velocities, velocities)
+
+    total, local_total = (modes.scores**2).sum(), at_points(modes.scores[None]).sum(axis=0)
     # Far from every control point the velocities are rounding noise.
     local_total += 1e-6 * local_total.max()
-    contrasts = membership / np.sqrt(membership.sum(axis=1, keepdims=True))
+    # Orthonormal differences between the groups. The scores are centred, so the overall mean is left out.
+    contrasts = np.linalg.qr(np.vstack([np.ones(len(atlas.params)), membership[1:]]).T)[0].T[1:]
 
     def explained(orders: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The shares of variance between groups, overall and at each point, for each order of the labels."""
         between = contrasts[:, orders] @ modes.scores
-        local = ((between @ fields) ** 2).sum(axis=0).reshape(len(orders), *points.shape)
-        return (between**2).sum(axis=(0, 2)) / total, np.einsum("opd->op", local) / local_total
+        return (between**2).sum(axis=(0, 2)) / total, at_points(between) / local_total
 
     (observed,), (local,) = explained(np.arange(len(atlas.params))[None])
     as_large, local_as_large = 1, np.ones(len(points))
@@ -95,7 +100,7 @@ def compare_groups(
     for orders in _shuffles(len(atlas.params), permutations, chunk, checks.generator(rng)):
         shuffled, local_shuffled = explained(orders)
         as_large += (shuffled >= _TIE * observed).sum()
-        local_as_large += (local_shuffled.max(axis=1, keepdims=True) >= _TIE * local).sum(axis=0)
+        local_as_large += len(orders) - np.sort(local_shuffled.max(axis=1)).searchsorted(_TIE * local)
 
     freedom = (len(atlas.params) - len(groups)) / (len(groups) - 1)
     return GroupComparison(

@@ -13,6 +13,7 @@ _CORRECTIONS = 16
 _HALVINGS = 5
 _RELAXATIONS = 12
 _MOST_STAGES = 8
+_RIDGE = 1e-12  # For control points that coincide.
 
 
 class Landing(NamedTuple):
@@ -38,7 +39,8 @@ class Handles:
         self.space, self.precision = space, precision
         self._draft = space.draft()
         basis = np.eye(space.dim).reshape(-1, *space.shape)
-        self._covariance = np.linalg.pinv(space.precision(basis).reshape(space.dim, -1), hermitian=True) / 2
+        precision = 2 * space.precision(basis).reshape(space.dim, -1)
+        self._covariance = np.linalg.inv(precision + _RIDGE * np.diag(precision.diagonal()))
 
     @serial_blas()
     def solve(self, sources: np.ndarray, targets: np.ndarray) -> Landing:

@@ -67,20 +67,25 @@ def pca(space: Space, params: ArrayLike) -> Modes:
     if given.shape == space.shape or len(given) < 2:
         raise InputError(f"pca needs the parameters of at least 2 warps, but params has shape {given.shape}.")
     mean = given.mean(axis=0, dtype=np.float64)
-    # In an orthonormal basis of the offsets' span, the work is cubic only in min(n, dim).
-    span, coordinates = np.linalg.qr((given - mean).reshape(len(given), -1).T)
-    spread, sizes, _ = np.linalg.svd(coordinates, full_matrices=False)
-    factor = (span @ (spread * sizes)).T
+    offsets = (given - mean).reshape(len(given), -1)
+    factor = offsets if len(offsets) <= space.dim else _fewer_rows(offsets)
     weighted = in_metric(space, factor)
     scatter, rotation = np.linalg.eigh(weighted @ factor.T)
     kept = np.flatnonzero(scatter > _NEGLIGIBLE_VARIANCE * max(scatter[-1], 0))[::-1][: len(given) - 1]
-    mixing = (rotation[:, kept] / np.sqrt(scatter[kept])).T
-    directions = mixing @ factor
-    signs = np.sign(directions[np.arange(len(kept)), np.abs(directions).argmax(axis=1)])[:, None]
-    scores = (given - mean).reshape(len(given), -1) @ (signs * mixing @ weighted).T
-    dtype = checks.float_type(given)
-    directions = (signs * directions).reshape(-1, *space.shape).astype(dtype)
-    return Modes(space, mean.astype(dtype), directions, scatter[kept] / (len(given) - 1), scores)
+    lengths, dtype = np.sqrt(scatter[kept]), checks.float_type(given)
+    mixing = (rotation[:, kept] / lengths).T
+    directions = (mixing @ factor).astype(dtype, copy=False)
+    signs = np.sign(directions[np.arange(len(kept)), np.abs(directions).argmax(axis=1)])
+    directions *= signs[:, None]
+    scores = rotation[:, kept] * lengths if factor is offsets else offsets @ (mixing @ weighted).T
+    variances = scatter[kept] / (len(given) - 1)
+    return Modes(space, mean.astype(dtype), directions.reshape(-1, *space.shape), variances, scores * signs)
+
+
+def _fewer_rows(rows: np.ndarray) -> np.ndarray:
+    """A square matrix with the same scatter, so that the work is cubic only in min(n, dim)."""
+    squares, axes = np.linalg.eigh(rows.T @ rows)
+    return (axes * np.sqrt(squares.clip(0))).T
 
 
 def in_metric(space: Space, params: np.ndarray) -> np.ndarray:

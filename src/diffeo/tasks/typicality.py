@@ -5,6 +5,9 @@ import numpy as np
 from diffeo.kernels.threads import serial_blas
 from diffeo.tasks.pca import Modes, in_metric
 
+_PAIRS_AT_ONCE = 2**22
+_TIE = 1 - 1e-9
+
 
 @serial_blas()
 def typicality(modes: Modes, params: np.ndarray) -> np.ndarray:
@@ -14,17 +17,25 @@ def typicality(modes: Modes, params: np.ndarray) -> np.ndarray:
     unspanned = (in_metric(modes.space, offsets) * offsets).sum(axis=1) - (scores**2).sum(axis=1)
     newcomers = np.column_stack([scores, np.sqrt(unspanned.clip(0))])
     members = np.pad(modes.scores, ((0, 0), (0, 1)))
-    shares = np.array([_share_as_far(np.vstack([newcomer, members])) for newcomer in newcomers])
+    blocks = np.array_split(newcomers, 1 + len(newcomers) * len(members) // _PAIRS_AT_ONCE)
+    shares = np.concatenate([_shares_as_far(block, members) for block in blocks])
     return shares[0] if params.shape == modes.space.shape else shares
 
 
-def _share_as_far(points: np.ndarray) -> float:
-    """The share of `points` at least as far from their mean as the first, by Mahalanobis distance.
+def _shares_as_far(newcomers: np.ndarray, members: np.ndarray) -> np.ndarray:
+    """With each newcomer among the members, the share at least as far from the mean by Mahalanobis distance.
 
-    The mean variance is added in every direction, since a few subjects cannot span them all.
+    The mean variance is added in every direction, since a few subjects cannot span them all. The members are
+    centred, and their scatter is diagonal. A newcomer adds one rank, which Sherman-Morrison's formula inverts.
     """
-    centred = points - points.mean(axis=0)
-    scatter = centred.T @ centred
-    ridge = np.trace(scatter) / len(scatter) or 1.0
-    distances = (centred * np.linalg.solve(scatter + ridge * np.eye(len(scatter)), centred.T).T).sum(axis=1)
-    return float(np.mean(distances >= distances[0]))
+    count, squares = len(members) + 1, members**2
+    kept, scatter = (
+        len(members) / count,
+        squares.sum(axis=0),
+    )  # The rest of a newcomer's offset moves the mean.
+    ridge = (scatter + kept * newcomers**2).mean(axis=1, keepdims=True)
+    inverse = 1 / (scatter + np.where(ridge > 0, ridge, 1.0))
+    own, shared = (inverse * newcomers**2).sum(axis=1, keepdims=True), (inverse * newcomers) @ members.T
+    diagonal = inverse @ squares.T - 2 * shared / count + own / count**2
+    distances = diagonal - kept * (shared - own / count) ** 2 / (1 + kept * own)
+    return (1 + (distances >= _TIE * kept**2 * own / (1 + kept * own)).sum(axis=1)) / count
