@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test lint docs clean
+.PHONY: demo test lint docs survey clean
 
 demo: .venv/ready
 	.venv/bin/diffeo demo -o demo --overwrite
@@ -16,6 +16,9 @@ lint: .venv-dev/ready
 
 docs: .venv-dev/ready
 	.venv-dev/bin/sphinx-build -W -q docs docs/_build
+
+survey: .venv-dev/ready
+	.venv-dev/bin/python benchmarks/survey --top 25 --csv survey.csv
 
 clean:
 	rm -rf .venv .venv-dev docs/_build docs/gallery

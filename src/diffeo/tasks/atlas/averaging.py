@@ -13,47 +13,52 @@ from diffeo.tasks.atlas.cohort import Cohort, SharedCohort
 from diffeo.tasks.atlas.tally import Tally, tree_sum
 
 _WEIGHT_OUTSIDE = 1e-4  # Where no subject reaches, their edges fill the mean.
-_WINDOWS = 16  # Along a signal. Errors that lie further apart count as independent.
+_WINDOWS = 16  # Along a signal. Differences that lie further apart count as independent.
 
 
 class Mean(NamedTuple):
-    """`image` is NaN where no subject has a value.
+    """`image` is NaN where no subject has a value. The variances around it are measured for signals only.
 
-    `noise_variance`, for signals, is that of independent noise that would mislead a warp as much as their
-    differences from the mean do. It is their own variance if they are rough, and many times more if they are
-    smooth, as when the heights of peaks differ. A warp that chased such differences would pinch the peaks.
+    Both are summed over the channels. `long_run_variance` is that of a window's sum, over the window's
+    length: about `variance` if the differences are rough, and many times more if they are smooth.
     """
 
     image: Image
-    noise_variance: float
+    variance: float = 0.0
+    long_run_variance: float = 0.0
 
 
 def mean_of(subjects: SharedCohort, space: Space | None = None, params: np.ndarray | None = None) -> Mean:
     """On the grid of the cohort's template. No space means no warps."""
-    template: Any = subjects.cohort.template
-    rows, sums = subjects.tally(_weighted_values, [] if params is None else [params], space)
-    mean = _ratio(*map(to_host, sums)).reshape(-1, *template.grid.shape)
-    if not rows:
-        return Mean(template.with_channels(mean), 0.0)
-    totals, counts = rows
-    deviations = totals - counts * _ratio(totals.sum(axis=0), counts.sum(axis=0), 0.0)
-    variances = _ratio(np.square(deviations).sum(axis=(0, 2)), counts.sum(axis=(0, 2)), 0.0)
-    return Mean(template.with_channels(mean), float(variances.sum()))
+    first: Any = subjects.cohort.template
+    values, weights, *moments = subjects.tally(_sums, [] if params is None else [params], space).sums
+    mean = _ratio(to_host(values), to_host(weights), np.nan).reshape(-1, *first.grid.shape)
+    variances = [_variance(*each, len(subjects.cohort)) for each in moments]
+    return Mean(first.with_channels(mean), *variances)
 
 
-def _ratio(values: np.ndarray, weights: np.ndarray, unknown: float = np.nan) -> np.ndarray:
+def _variance(weights: np.ndarray, totals: np.ndarray, squares: np.ndarray, subjects: int) -> float:
+    spreads = squares - _ratio(totals * totals, weights, 0.0)
+    return float(_ratio((spreads * weights).sum(axis=1), subjects * weights.sum(axis=1), 0.0).sum())
+
+
+def _ratio(values: np.ndarray, weights: np.ndarray, unknown: float) -> np.ndarray:
     return np.divide(values, weights, out=np.full_like(values, unknown), where=weights > 0)
 
 
-def _weighted_values(cohort: Cohort, span: range, rows: tuple[Array, ...], space: Space | None) -> Tally:
-    """Sums: the weighted values and their weights. Rows, for signals: both, summed in each window."""
+def _sums(cohort: Cohort, span: range, rows: tuple[Array, ...], space: Space | None) -> Tally:
+    """Of the weighted values and the weights. For warped signals, also of the moments of samples and windows."""
     values, weights = _carried_back(cohort, span, space, *rows)
-    parts = values * weights, weights
-    if cohort.template.ndim > 1:
-        return Tally(sums=tuple(map(tree_sum, parts)))
-    starts = np.unique(np.arange(_WINDOWS) * values.shape[2] // _WINDOWS)
-    windows = (np.add.reduceat(to_host(part), starts, axis=2, dtype=np.float64) for part in parts)
-    return Tally(tuple(windows), tuple(map(tree_sum, parts)))
+    parts = [values * weights, weights]
+    if space is not None and space.ndim == 1:
+        # About the first template, so that a high level does not swamp the squares.
+        offsets = to_host(values) - cohort.template.channels(np.float64)  # type: ignore[union-attr]
+        shares = to_host(weights).astype(float)
+        starts = np.unique(np.arange(_WINDOWS) * offsets.shape[2] // _WINDOWS)
+        samples = shares, shares * offsets
+        for counts, totals in samples, [np.add.reduceat(each, starts, axis=2) for each in samples]:
+            parts.append(np.stack([counts, totals, _ratio(totals * totals, counts, 0.0)], axis=1))
+    return Tally(sums=tuple(map(tree_sum, parts)))
 
 
 def _carried_back(
@@ -62,13 +67,12 @@ def _carried_back(
     """`(batch, channels, samples)` values at the template's samples, and their weights, 0 where missing."""
     xp, dtype, images = cohort.xp, cohort.view.dtype, cohort.load(span)
     grid = cohort.template.grid  # type: ignore[union-attr]
-    if space is None:
-        points = grid.points(dtype, xp)[None]
-    else:
-        points = space.flow(xp.asarray(params, dtype), grid).moved
+    points = (
+        grid.points(dtype, xp)[None] if space is None else space.flow(xp.asarray(params, dtype), grid).moved
+    )
     parts, first = [], 0
     for own_grid, alike in groupby(images, lambda image: image.grid):
-        values = xp.stack([xp.asarray(image.channels(dtype)) for image in alike])
+        values = xp.stack([xp.asarray(image.channels_first, dtype) for image in alike])
         where = points if len(points) == 1 else points[first : first + len(values)]
         first += len(values)
         if space is not None or own_grid != grid:
@@ -77,4 +81,5 @@ def _carried_back(
         weights = xp.where(is_outside(own_grid, where)[:, None], dtype.type(_WEIGHT_OUTSIDE), dtype.type(1))
         is_missing = xp.isnan(values)
         parts.append((xp.where(is_missing, 0, values), xp.where(is_missing, 0, weights)))
-    return parts[0] if len(parts) == 1 else tuple(map(xp.concatenate, zip(*parts, strict=True)))
+    values, weights = zip(*parts, strict=True)
+    return (values[0], weights[0]) if len(parts) == 1 else (xp.concatenate(values), xp.concatenate(weights))

@@ -31,7 +31,7 @@ class Estimate(NamedTuple):
 
 
 class Estimation:
-    """`finest` is the dense space with the finest details: the user's own, or one of the family they named."""
+    """`finest` is the dense space with the finest details: the user's, or one of the family they named."""
 
     def __init__(self, levels: Levels, options: Options, finest: Space, method: Method) -> None:
         self._levels, self._options, self._finest, self._method = levels, options, finest, method

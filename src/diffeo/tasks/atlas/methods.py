@@ -3,8 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from diffeo.data.image import Image
 from diffeo.losses import SSD
 from diffeo.progress import Listener
@@ -19,13 +17,14 @@ from diffeo.tasks.atlas.template import in_basis, resampled
 from diffeo.tasks.journal import Journal
 
 _ROUND_APART, _ROUND_TOGETHER = 6, 12  # Evaluations between two means.
-_SETTLED = 0.1  # Rounds end when one changes the parameters by this share.
-_LEAST_NOISE = 0.3  # Of a signal, as a share of the default.
+_SETTLED = 0.02  # Rounds end when one lowers the loss by less than this share.
+_NOISE_SHARE = 0.7  # Of what a signal's differences from the mean suggest.
+_LEAST_NOISE = 0.3  # As a share of the default.
 
 
 @dataclass(frozen=True)
 class Method:
-    """The template is optimised with the warps. That needs a loss that ties it down: SSD, or one of shapes."""
+    """The template is optimised with the warps, which takes a loss that ties it down: SSD, or a shape's."""
 
     options: Options
     noise_variance: float
@@ -43,21 +42,26 @@ class Method:
         first: Any = study.cohort.template
         if not isinstance(model.template, Image):
             return model
-        template = resampled(model.template, first.grid) if model.history else first
-        return replace(model, template=in_basis(template, self.template_width, study.cohort.view.dtype))
+        return self._with_template(
+            study, model, resampled(model.template, first.grid) if model.history else first
+        )
 
     def fit(self, study: Study, model: Model, stage: str, iterations: int) -> Model:
         return fit_together(study, model, stage, iterations)
 
     def finished(self, last: Study, exact: Study, model: Model) -> Model:
         """`model`, which was fitted in the study `last`, with its template at full detail."""
-        return model if last.level.share == 1 else replace(model, template=self._mean(exact, model).image)
+        return (
+            model
+            if last.level.share == 1
+            else self._with_template(exact, model, self._mean(exact, model).image)
+        )
 
     def _mean(self, study: Study, model: Model) -> Mean:
-        image, noise = self.journal.once(
-            lambda: tuple(mean_of(study.level.subjects, model.space, model.params))
-        )
-        return Mean(in_basis(image, self.template_width, study.cohort.view.dtype), noise)
+        return Mean(*self.journal.once(lambda: mean_of(study.level.subjects, model.space, model.params)))
+
+    def _with_template(self, study: Study, model: Model, image: Image) -> Model:
+        return replace(model, template=in_basis(image, self.template_width, study.cohort.view.dtype))
 
 
 class Averaging(Method):
@@ -67,29 +71,46 @@ class Averaging(Method):
         study = super().study(level, space)
         return replace(study, free=study.free._replace(template=False))
 
+    def on_level(self, study: Study, model: Model) -> Model:
+        """The next round takes the mean there. Losses of another level say nothing about its progress."""
+        return replace(model, losses=model.losses[:0]) if model.history else super().on_level(study, model)
+
     def fit(self, study: Study, model: Model, stage: str, iterations: int) -> Model:
         fit, length = (fit_together, _ROUND_TOGETHER) if study.free.geometry else (fit_apart, _ROUND_APART)
         rounds = max(1, round(iterations / length))
         for _ in range(rounds):
             before = self._around_mean(study, model)
             model = fit(study, before, stage, iterations // rounds)
-            if np.square(model.params - before.params).sum() <= _SETTLED**2 * np.square(model.params).sum():
+            if 0 < before.losses.sum() <= (1 + _SETTLED) * model.losses.sum():
                 return replace(model, converged=True)
         return model
 
     def finished(self, last: Study, exact: Study, model: Model) -> Model:
         if model.space.ndim == 1 and self.options.penalty == "points":  # The other's zeros must stay.
             model = recentred(model)
-        return replace(model, template=self._mean(exact, model).image)
+        return self._with_template(exact, model, self._mean(exact, model).image)
 
     def _around_mean(self, study: Study, model: Model) -> Model:
         # To first order this keeps the mean warp at the identity, so that the template cannot drift.
         model = replace(model, params=model.params - model.params.mean(axis=0))
-        image, noise = self._mean(study, model)
-        if noise and self.options.noise_variance is None and isinstance(study.cohort.view.loss, SSD):
-            learned = max(noise / study.level.share, _LEAST_NOISE * self.noise_variance)
-            model = replace(model, noise_variance=learned)
-        return replace(model, template=image) if model.history else model
+        mean = self._mean(study, model)
+        if (
+            mean.variance > 0
+            and self.options.noise_variance is None
+            and isinstance(study.cohort.view.loss, SSD)
+        ):
+            learned = _noise_variance(mean) / study.level.share
+            model = replace(model, noise_variance=max(learned, _LEAST_NOISE * self.noise_variance))
+        return self._with_template(study, model, mean.image) if model.history else model
+
+
+def _noise_variance(mean: Mean) -> float:
+    """Signals differ in height as well as in timing, and a warp that chased all of it would pinch peaks.
+
+    Such differences are smooth, so they count as noise by their long-run variance. A warp can also hide much
+    of them, and little of rough ones, so they are raised by their smoothness once more.
+    """
+    return _NOISE_SHARE * mean.long_run_variance * max(1.0, mean.long_run_variance / mean.variance)
 
 
 def choose_method(

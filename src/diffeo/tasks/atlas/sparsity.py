@@ -38,7 +38,7 @@ class Candidate(NamedTuple):
 
 
 def handed_to(sparse: Space, model: Model, nodes: Any) -> Model:
-    """`model` in a space with fewer points, whose fields at `nodes` are as near to the old as is plausible."""
+    """`model` in a space with fewer points, with fields that are near to the old ones at `nodes`."""
     nodes = np.asarray(nodes, model.params.dtype)
     velocities = model.space.velocity(model.params, nodes)
     params = sparse.condition(nodes, velocities, (_HANDING_ERROR * sparse.scale) ** 2)
