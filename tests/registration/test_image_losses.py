@@ -84,17 +84,18 @@ def test_local_correlation_against_scipy(shape, rng):
         return ndimage.uniform_filter(values, 5, mode="constant") / inside
 
     def covariance(x, y):
-        return mean(x * y) - mean(x) * mean(y) + losses.correlation.VARIANCE_FLOOR
+        return np.abs(mean(x * y) - mean(x) * mean(y)) + losses.LocalCorrelation().floor
 
     expected = (1 - covariance(a, b) ** 2 / (covariance(a, a) * covariance(b, b))).sum()
     found = compare(losses.LocalCorrelation(), moving[None], [fixed[None]])(moving[None, None])[0]
     assert found == pytest.approx(expected, rel=1e-4, abs=1e-9)
 
 
-def test_local_correlation_is_least_for_a_rescaled_copy(rng):
+@pytest.mark.parametrize("gain", [1e4, -3])
+def test_local_correlation_is_least_for_a_rescaled_copy(rng, gain):
     fixed = ndimage.gaussian_filter(rng.random((1, 20, 20)), 1)
     fixed[:, :8] = 0
-    moving = 1e4 * fixed + 7
+    moving = gain * fixed + 7
     value, gradient = compare(losses.LocalCorrelation(), moving, [fixed])(moving[None])
     assert abs(value) < 1e-9 and np.abs(gradient).max() < 1e-12
 

@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import pytest
 from scipy import ndimage
@@ -76,6 +78,49 @@ def test_a_far_origin_and_another_spacing(moving, fixed, error):
 
 def test_mutual_information_matches_another_modality(moving, fixed, error):
     assert error(register(moving, np.cos(7 * fixed), loss="mi")) < 0.4
+
+
+@pytest.mark.parametrize(
+    ("tone", "kinds"),
+    [
+        (lambda x: 3 - 2 * x, ["LocalCorrelation", "Correlation"]),
+        (lambda x: x**2, ["MutualInformation", "LocalCorrelation"]),
+        (lambda x: np.cos(7 * x), ["MutualInformation", "LocalCorrelation"]),
+    ],
+)
+def test_the_default_loss_follows_how_the_values_relate(moving, fixed, error, tone, kinds):
+    result = register(moving, tone(fixed))
+    terms = [term for term, _ in getattr(result.loss, "terms", [(result.loss, 1)])]
+    assert [type(term).__name__ for term in terms] == kinds and error(result) < 0.4
+
+
+@pytest.mark.parametrize("space", ["cpab", "lddmm"])
+@pytest.mark.parametrize("shape", [(60, 66), (22, 24, 26)])
+def test_no_finite_difference_folds_between_unrelated_images(texture, shape, space):
+    result = register(texture(*shape, seed=1), texture(*shape, seed=2), space, scale=1.5, iterations=25)
+    grid = Grid(shape)
+    for warp in (result.warp, result.warp.inverse):
+        moved = warp(grid.points()).reshape(*shape, -1)
+        inner = (slice(1, -1),) * len(shape)
+        sides = [
+            [s * (np.roll(moved, -s, axis) - moved)[inner] for s in (1, -1)] for axis in range(len(shape))
+        ]
+        assert min(np.linalg.det(np.stack(edges, axis=-1)).min() for edges in product(*sides)) > 0
+
+
+def test_a_fit_that_is_cut_short_has_not_converged(moving, fixed):
+    assert not register(moving, fixed, iterations=2).converged
+
+
+def test_pictures_that_share_a_third_are_joined(rng):
+    whole = ndimage.gaussian_filter(rng.random((110, 250)), 3)
+    found = register(Image(whole[:100, :150]), Image(whole[10:, 100:])).warp.inverse([[40.0, 25.0]])
+    np.testing.assert_allclose(found, [[50, 125]], atol=0.3)
+
+
+def test_values_far_from_zero_are_matched_in_double_precision(moving, fixed, error):
+    result = register(1e8 + moving.astype(float), 1e8 + fixed.astype(float))
+    assert result.params.dtype == np.float64 and error(result) < 0.15
 
 
 def test_channels_add_their_evidence(moving, bent, error):

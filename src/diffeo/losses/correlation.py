@@ -12,10 +12,9 @@ from diffeo.errors import InputError
 from diffeo.kernels import correlation as kernels
 from diffeo.kernels.devices import Array, namespace
 from diffeo.kernels.windows import window_sums
-from diffeo.losses.images import ImageLoss, mean_and_deviation, standard_targets
+from diffeo.losses.images import ImageLoss, mean_and_deviation, over_channels, standard_targets
 from diffeo.losses.loss import Comparison
 
-VARIANCE_FLOOR = 2e-2  # As a share of the whole image's variance.
 _LARGEST_RADIUS = 16
 _TINY = 1e-6
 
@@ -34,24 +33,21 @@ class Correlation(ImageLoss, kind="correlation"):
         self, moving: Image, fixed: Sequence[Image], weights: Array | None, dtype: Any, xp: Any
     ) -> Comparison:
         targets, weights = standard_targets(moving, fixed, weights, dtype, xp)
-        counts = weights.sum(axis=2, keepdims=True, dtype=np.float64)
-        shares = (weights / xp.maximum(counts, _TINY)).astype(dtype)
-        targets = targets - _total(shares * targets)
-        targets /= xp.sqrt(_total(shares * targets * targets) + _TINY)
-        floors = xp.asarray(_TINY * mean_and_deviation(moving)[:, 1:] ** 2, dtype)
-        weighted_targets = shares * targets
+        size = targets.shape[2]
+        targets, weights = targets.reshape(-1, size), weights.reshape(-1, size)
+        counts = xp.maximum(weights.sum(axis=1, dtype=np.float64), _TINY)
+        shares = weights / counts[:, None].astype(dtype)
+        targets = targets - (shares * targets).sum(axis=1, keepdims=True)
+        targets /= xp.sqrt((shares * targets * targets).sum(axis=1, keepdims=True) + _TINY)
+        known = xp.stack([weights, targets], axis=1), _standard(moving, dtype, xp)
 
         def compare(predicted: Array) -> tuple[Array, Array]:
-            values = predicted.reshape(len(predicted), *targets.shape[1:])
-            centred = values - _total(shares * values)
-            weighted = shares * centred
-            deviation = xp.sqrt(_total(weighted * centred) + floors)
-            rho = _total(weighted_targets * centred) / deviation
-            loss, slope = (2 - 2 * rho, -2) if self.signed else (1 - rho * rho, -2 * rho)
-            gradient = (weighted_targets - rho / deviation * weighted) * (counts * slope / deviation).astype(
-                dtype
-            )
-            return (counts * loss).sum(axis=(1, 2)), gradient.reshape(predicted.shape)
+            values = predicted.reshape(-1, size)
+            sums = kernels.moments.sum(len(values), size, 3, np.float64, values, *known, cost=0.5)
+            gradient, losses = xp.empty_like(values), xp.empty(len(values))
+            arguments = gradient, losses, sums, values, *known, counts, bool(self.signed)
+            kernels.whole_slopes(len(values), size, *arguments, cost=0.5)
+            return over_channels(losses, predicted), gradient.reshape(predicted.shape)
 
         return compare
 
@@ -59,24 +55,28 @@ class Correlation(ImageLoss, kind="correlation"):
         return 0.05
 
 
-def _total(values: Array) -> Array:
-    return values.sum(axis=2, keepdims=True)
+def _standard(image: Image, dtype: Any, xp: Any) -> Array:
+    """`(channels, 2)`: the offset and gain that bring the values to mean 0 and variance 1."""
+    return xp.asarray(mean_and_deviation(image) ** [1, -1], dtype)
 
 
 @dataclass(frozen=True)
 class LocalCorrelation(ImageLoss, kind="local_correlation"):
     """Σ (1 - ρ²), for the correlation ρ in a window around each sample. Uneven lighting does not matter.
 
-    A small variance is added to both images and to their covariance, so flat regions match each other,
-    and an image matches itself exactly.
+    A small variance is added to both images and to the size of their covariance, so flat regions match each
+    other, and an image matches itself and its negative exactly.
 
     Args:
         radius: The window reaches this many samples to each side.
+        floor: That small variance, as a share of the whole image's. Fainter texture counts as noise.
     """
 
     radius: int = 2
+    floor: float = 5e-3
 
     def __post_init__(self) -> None:
+        checks.positive(self.floor, "floor")
         if checks.count(self.radius, "radius") > _LARGEST_RADIUS:
             raise InputError(
                 f"radius is {self.radius}. Use at most {_LARGEST_RADIUS}, or loss='correlation'."
@@ -87,8 +87,8 @@ class LocalCorrelation(ImageLoss, kind="local_correlation"):
     ) -> Comparison:
         shape, size = fixed[0].grid.shape, fixed[0].grid.size
         known = self._fixed_windows(*standard_targets(moving, fixed, weights, dtype, xp), shape)
-        standard = xp.asarray(mean_and_deviation(moving) ** [1, -1], dtype)
-        floor = known.dtype.type(VARIANCE_FLOOR)
+        standard = _standard(moving, dtype, xp)
+        floor = known.dtype.type(self.floor)
 
         def compare(predicted: Array) -> tuple[Array, Array]:
             values = predicted.reshape(-1, size)
@@ -100,7 +100,7 @@ class LocalCorrelation(ImageLoss, kind="local_correlation"):
             self._sum_windows(scratch, sums, shape)
             gradient = xp.empty_like(values)
             kernels.slopes(rows, size, gradient, scratch, values, known, standard, cost=0.5)
-            return totals.reshape(len(predicted), -1).sum(axis=1), gradient.reshape(predicted.shape)
+            return over_channels(totals, predicted), gradient.reshape(predicted.shape)
 
         return compare
 
@@ -117,7 +117,7 @@ class LocalCorrelation(ImageLoss, kind="local_correlation"):
         inverse_count = 1 / xp.maximum(sums[:, 0], _TINY)
         mean = sums[:, 1] * inverse_count
         variance = xp.maximum(sums[:, 2] * inverse_count - mean * mean, 0)
-        return xp.stack([weights, targets, inverse_count, mean, 1 / (variance + VARIANCE_FLOOR)], axis=1)
+        return xp.stack([weights, targets, inverse_count, mean, 1 / (variance + self.floor)], axis=1)
 
     def _sum_windows(self, out: Array, values: Array, shape: tuple[int, ...]) -> None:
         rows = values.reshape(-1, values.shape[-1])

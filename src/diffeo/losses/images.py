@@ -50,6 +50,11 @@ def standard_targets(
     return xp.broadcast_to(values, weights.shape), weights
 
 
+def over_channels(losses: Array, predicted: Array) -> Array:
+    """`(batch,)` sums of a loss for each channel of each prediction."""
+    return losses.ravel() if losses.size == len(predicted) else losses.reshape(len(predicted), -1).sum(axis=1)
+
+
 def typical_values(image: Image) -> list[np.ndarray]:
     """For each channel, a scattered sample of its values, with outliers clipped."""
     channels = image.channels().reshape(image.n_channels, -1)

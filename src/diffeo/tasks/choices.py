@@ -33,7 +33,6 @@ class Economy(NamedTuple):
 
     effort: float = 1.0  # The share of the usual evaluations.
     trust: float = 1.0  # The share of the image's usual weight. A gentler warp takes fewer steps.
-    tolerance: float = 0.0  # The least tolerance of the space that is returned.
 
 
 class _Family(NamedTuple):
@@ -48,7 +47,7 @@ class _Family(NamedTuple):
 _FAMILIES = {
     "cpab": _Family("diffeo.spaces.cpab", "CPAB", (2, 2, 1.8), (32, 64, 54), (32, 24, 12), Economy()),
     "lddmm": _Family(
-        "diffeo.spaces.lddmm", "LDDMM", (3, 3, 2.8), (16, 40, 35), (16, 12, 8), Economy(0.7, 0.55, 0.05)
+        "diffeo.spaces.lddmm", "LDDMM", (3, 3, 2.8), (16, 40, 35), (16, 12, 8), Economy(0.7, 0.55)
     ),
 }
 FAMILIES = ("auto", *_FAMILIES)
@@ -81,12 +80,15 @@ def choose_loss(loss: Any, data: Sequence[Data], atlas: bool = False) -> Loss:
     return open_loss(loss, data, atlas).scaled_to(data)
 
 
-def open_loss(loss: Any, data: Sequence[Data], atlas: bool = False) -> Loss:
-    """`choose_loss` with the settings left open, for data that are not yet in one frame."""
+def open_loss(loss: Any, data: Sequence[Data], atlas: bool = False, tones_differ: bool = False) -> Loss:
+    """`choose_loss` with the settings left open, for data that are not yet in one frame.
+
+    `tones_differ` is what `matching.tones.differ_in_tone` says of the images, once they are posed.
+    """
     if isinstance(loss, str) and checks.one_of(loss, ("auto", *losses.NAMES), "loss") == "auto":
         images = [item for item in data if isinstance(item, Image)]
         shapes = [item for item in data if isinstance(item, Shape)]
-        terms = (_image_terms(images, atlas) if images else {}) | (
+        terms = (_image_terms(images, atlas, tones_differ) if images else {}) | (
             {_shape_loss(shapes): 1.0} if shapes else {}
         )
         loss = terms if len(terms) > 1 else next(iter(terms))
@@ -143,7 +145,11 @@ def _object_size(image: Image) -> float:
     return float(np.exp(np.log(samples).mean())) * sample_spacing(image)
 
 
-def _image_terms(images: Sequence[Image], atlas: bool) -> dict[Loss, float]:
+def _image_terms(images: Sequence[Image], atlas: bool, tones_differ: bool) -> dict[Loss, float]:
+    if tones_differ:
+        # Mutual information finds what belongs together. Within the smallest windows any curve is nearly a
+        # line, so they place it finely, also where one image is faint.
+        return {losses.MutualInformation(): 1.5, losses.LocalCorrelation(radius=1, floor=5e-4): 0.5}
     if atlas:
         return {losses.SSD(): 1.0}
     if images[0].ndim == 1 or (images[0].ndim == 2 and max(images[0].grid.shape) <= SMALL_SIDE):

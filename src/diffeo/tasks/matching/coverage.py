@@ -8,7 +8,7 @@ from diffeo.data.coerce import Data
 from diffeo.data.grid import Grid
 from diffeo.data.image import Image
 from diffeo.data.interpolation import is_outside, resample
-from diffeo.data.pyramid import background, shrink
+from diffeo.data.pyramid import background
 from diffeo.errors import InputError
 from diffeo.kernels.devices import Array, namespace
 from diffeo.spaces.space import Space
@@ -37,17 +37,15 @@ def check_reach(space: Space, moving: Data, fixed: Data, name: str) -> None:
         )
 
 
-def shrunk(pair: Pair, moving_spacing: float, fixed_spacing: float) -> Pair:
-    """What the mask leaves out becomes missing, so that blurring cannot spread it."""
-    fixed, mask = pair.fixed, pair.mask
-    if mask is not None:
-        values = fixed.channels(np.result_type(fixed.array.dtype, np.float32))
-        fixed = fixed.with_channels(namespace(values).where(mask.channels() > 0, values, np.nan))
-        mask = shrink(mask, fixed_spacing)
-    return Pair(shrink(pair.moving, moving_spacing), shrink(fixed, fixed_spacing), mask)
-
-
 def sample_weights(pair: Pair, warp: Warp | None, dtype: Any) -> Array | None:
+    """`known_samples`, of which there must be some."""
+    weights = known_samples(pair, warp, dtype)
+    if weights is not None and not weights.any():
+        raise InputError("The images have no known samples in common. Check their masks, NaNs and origins.")
+    return weights
+
+
+def known_samples(pair: Pair, warp: Warp | None, dtype: Any) -> Array | None:
     """`(1, *shape)`: the mask, less the fixed samples that the moving image says nothing about.
 
     Those lie beyond its border, unless that shows background, or come from its missing values under `warp`.
@@ -71,6 +69,4 @@ def sample_weights(pair: Pair, warp: Warp | None, dtype: Any) -> Array | None:
         known.append(resample(present[None, None], moving.grid, origins)[0] > 0.9)
     for part in known:
         weights = part.reshape(1, *grid.shape).astype(dtype) * (1 if weights is None else weights)
-    if weights is not None and not weights.any():
-        raise InputError("The images have no known samples in common. Check their masks, NaNs and origins.")
     return weights

@@ -12,8 +12,7 @@ from diffeo.data.separable import AxisMap
 from diffeo.kernels.devices import Array
 from diffeo.kernels.strain import strain
 
-# A cell is under strain below this share of its volume, or with an edge this many times its length.
-LEAST_VOLUME = 0.4
+# A cell is under strain once it is drawn out or flattened by more than this factor.
 LONGEST_STRETCH = 2.0
 
 
@@ -52,7 +51,7 @@ class Lattice:
         corners = np.arange(grid.size, dtype=np.uint32).reshape(grid.shape)[(slice(-1),) * grid.ndim].ravel()
         steps = tuple(math.prod(grid.shape[axis + 1 :]) for axis in range(grid.ndim))
         volume = np.linalg.det(grid.affine[:-1, :-1] / grid.spacing)
-        rest = [*(*1 / grid.spacing, 1, 1)[:3], 1 / volume, LEAST_VOLUME, LONGEST_STRETCH]
+        rest = [*(*1 / grid.spacing, 1, 1)[:3], 1 / volume, LONGEST_STRETCH]
         return self._xp.asarray(corners), steps, tuple(np.array(rest, self._dtype))
 
 

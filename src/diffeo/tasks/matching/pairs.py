@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,15 @@ from diffeo.data.coerce import Data, as_data, grid_of
 from diffeo.data.colours import with_colours
 from diffeo.data.image import Image
 from diffeo.data.interpolation import resample
-from diffeo.data.pyramid import upright
+from diffeo.data.pyramid import shrink, upright
 from diffeo.data.shape import Shape
 from diffeo.errors import InputError
 from diffeo.io import read_data
-from diffeo.kernels.devices import to_host
+from diffeo.kernels.devices import namespace, to_host
 from diffeo.losses.landmarks import shared_landmarks
+from diffeo.tasks.choices import sample_spacing
+
+_THUMBNAIL_SIDES = (128, 80, 34)  # In 1, 2 and 3 dimensions.
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,27 @@ class Pair:
         return Pair(
             self.moving, self.fixed.transformed(inverse), self.mask and self.mask.transformed(inverse)
         )
+
+    def shrunk(self, moving_spacing: float, fixed_spacing: float) -> "Pair":
+        """What the mask leaves out becomes missing, so that blurring cannot spread it."""
+        fixed, mask = self.fixed, self.mask
+        if mask is not None:
+            values = fixed.channels(np.result_type(fixed.array.dtype, np.float32))
+            fixed = fixed.with_channels(namespace(values).where(mask.channels() > 0, values, np.nan))
+            mask = shrink(mask, fixed_spacing)
+        return Pair(shrink(self.moving, moving_spacing), shrink(fixed, fixed_spacing), mask)
+
+    def with_side(self, side: int) -> "Pair":
+        """Both images shrunk to about `side` samples along each axis, if they have more."""
+        images = self.moving, self.fixed
+        return self.shrunk(
+            *(sample_spacing(i) * max(1.0, i.grid.size ** (1 / i.ndim) / side) for i in images)
+        )
+
+    @cached_property
+    def thumbnail(self) -> "Pair":
+        """Images that are just large enough to judge a pose by."""
+        return self.with_side(_THUMBNAIL_SIDES[self.moving.ndim - 1])
 
     def ready(self, xp: Any) -> "Pair":
         """On the device of `xp`, in a form that does not depend on how the data were stored."""

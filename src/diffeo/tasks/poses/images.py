@@ -11,20 +11,24 @@ from diffeo.data.image import Image
 from diffeo.data.pyramid import background, border_values, filled, shrink
 from diffeo.kernels.devices import Array, kernel_ready, namespace, to_host
 from diffeo.losses import Loss
+from diffeo.losses.images import mean_and_deviation
 from diffeo.spaces.affine import Affine
 from diffeo.spaces.space import Flow
 from diffeo.tasks.choices import SMALL_SIDE, choose_precision, sample_spacing
-from diffeo.tasks.matching import Term, descend, matching
-from diffeo.tasks.matching.coverage import overlap, sample_weights, shrunk
+from diffeo.tasks.matching import Matching, Term, descend, matching
+from diffeo.tasks.matching.coverage import known_samples, overlap
 from diffeo.tasks.matching.pairs import Pair
+from diffeo.tasks.poses.shifts import best_shifts
 from diffeo.tasks.poses.starts import Moments, homogeneous, turns
 
-# Samples a side at each level, in 1, 2 and 3 dimensions.
-_SIDES = ((32, 128), (32, 80), (20, 40))
-_ITERATIONS = (15, 12)
-_TOLERANCE = 2e-3
-_FINALISTS = 2
+_ROUGH_SIDES = (32, 32, 20)  # Of the images on which all starts are tried, in 1, 2 and 3 dimensions.
+_ITERATIONS = (15, 10)
+_TOLERANCE = 4e-3
+_FINALISTS = 2  # Of the turns, and of the shifts.
+_HOPELESS = 1.6  # A start that fits this much worse than the best is dropped.
 _HANDICAP = 1.15  # A far-fetched start must fit this much better, as symmetric objects fit well either way.
+_TINY = 1e-6
+_FARTHEST = 3.0  # A trial's parameters, in sizes of the object. Their exponential must not overflow.
 
 
 class _FromStarts(Affine):
@@ -36,46 +40,86 @@ class _FromStarts(Affine):
 
     def flow(self, params: Array, points: Any, **options: Any) -> Flow:
         posed = points.points() @ self._inverses[:, :-1, :-1] + self._inverses[:, -1:, :-1]
+        params = params.clip(-_FARTHEST * self.scale, _FARTHEST * self.scale)
         return super().flow(params, kernel_ready(posed, params.dtype, namespace(params)), **options)
 
 
 def image_pose(pair: Pair, motion: str, loss: Loss) -> np.ndarray:
     """The matrix that carries the moving image onto the fixed one."""
-    xp, dtype = namespace(pair.moving.array), choose_precision([pair.moving, pair.fixed])
-    sides = _SIDES[pair.moving.ndim - 1]
-    larger = shrunk(pair, _spacing_for(pair.moving, sides[1]), _spacing_for(pair.fixed, sides[1]))
-    small = shrunk(larger, _spacing_for(pair.moving, sides[0]), _spacing_for(pair.fixed, sides[0]))
+    small = pair.thumbnail.with_side(_ROUGH_SIDES[pair.moving.ndim - 1])
     source = _moments(small.moving)
-    bounds = source.centre[:, None] + source.radius * np.sqrt(3 / pair.moving.ndim) * np.array([-1, 1])
-    factor = 0.5 / loss.noise_variance([pair.moving, pair.fixed])
-
-    def improved(starts: np.ndarray, term: Term, level: int) -> tuple[np.ndarray, np.ndarray]:
-        space = _FromStarts(bounds, motion, starts)
-        step = 0.5 * _spacing_for(pair.moving, sides[level])
-        options: Any = {"iterations": _ITERATIONS[level], "tolerance": _TOLERANCE, "first_step": step}
-        _, params, minimum = descend(space, xp.zeros((len(starts), space.dim), dtype), [term], **options)
-        return starts @ [space.matrix(row) for row in params], minimum.values
-
-    def term_for(level: Pair, weights: Array | None) -> Term:
-        return Term(matching(level.moving, [level.fixed], loss, weights, dtype, xp, stride=math.inf), factor)
-
-    term = term_for(small, small.mask and small.mask.channels())
-    whole = (
-        small if pair.mask is None else Pair(small.moving, shrink(pair.fixed, small.fixed.grid.spacing.max()))
-    )
-    likely, far_fetched = _starts(whole, source, motion, max(pair.fixed.grid.shape) > SMALL_SIDE)
-    if len(far_fetched):
-        space = _FromStarts(bounds, motion, far_fetched)
-        values = term.match(space, xp.zeros((len(far_fetched), space.dim), dtype), gradient=False).values
-        far_fetched = far_fetched[np.argsort(to_host(values), kind="stable")[:_FINALISTS]]
-    poses, values = improved(np.array([*likely, *far_fetched]), term, 0)
-    values[len(likely) :] *= _HANDICAP
-    pose = poses[values.argmin()]
-    return improved(pose[None], term_for(larger, sample_weights(larger.posed(pose), None, dtype)), 1)[0][0]
+    search = _Search(pair, motion, loss, source)
+    whole = small.fixed if pair.mask is None else shrink(pair.fixed, small.fixed.grid.spacing.max())
+    target = _moments(whole)
+    starts = _likely_starts(small.moving.grid, whole.grid, source, target, motion)
+    handicaps = np.ones(len(starts))
+    if whole.ndim == 3 or max(pair.fixed.grid.shape) > SMALL_SIDE:
+        size = 1.0 if motion == "rigid" else target.radius / source.radius
+        turned = [homogeneous(size * turn, source.centre, target.centre) for turn in turns(source, target)]
+        losses = search.losses(small, np.array([*starts, *turned]))
+        hopeful = losses <= _HOPELESS * abs(losses.min())
+        best_turns = len(starts) + np.argsort(losses[len(starts) :], kind="stable")[:_FINALISTS]
+        far_fetched = [turned[k - len(starts)] for k in best_turns if hopeful[k]]
+        starts = [start for start, kept in zip(starts, hopeful, strict=False) if kept]
+        if background(pair.moving) is None or background(pair.fixed) is None:
+            same, origin = np.eye(whole.ndim), np.zeros(whole.ndim)
+            far_fetched += [
+                homogeneous(same, origin, s) for s in best_shifts(small.moving, whole, _FINALISTS)
+            ]
+        handicaps = np.repeat([1, _HANDICAP], [len(starts), len(far_fetched)])
+        starts += far_fetched
+    pose = search.best(small, np.array(starts), handicaps, _ITERATIONS[0])
+    return search.best(pair.thumbnail, pose[None], np.ones(1), _ITERATIONS[1])
 
 
-def _spacing_for(image: Image, side: int) -> float:
-    return sample_spacing(image) * max(1.0, image.grid.size ** (1 / image.ndim) / side)
+class _Search:
+    """Measures and improves many poses at once, each a row of one batch."""
+
+    def __init__(self, pair: Pair, motion: str, loss: Loss, source: Moments) -> None:
+        self._motion, self._loss = motion, loss
+        self._xp, self._dtype = namespace(pair.moving.array), choose_precision([pair.moving, pair.fixed])
+        self._bounds = source.centre[:, None] + source.radius * np.sqrt(3 / pair.moving.ndim) * np.array(
+            [-1, 1]
+        )
+        self._factor = 0.5 / loss.noise_variance([pair.moving, pair.fixed])
+
+    def losses(self, pair: Pair, poses: np.ndarray) -> np.ndarray:
+        match = self._matching(pair, pair.mask and pair.mask.channels())
+        return to_host(match(*self._at(poses), gradient=False).values)
+
+    def best(self, pair: Pair, starts: np.ndarray, handicaps: np.ndarray, iterations: int) -> np.ndarray:
+        """Improve each start on the samples that it lets the images share, and keep the one that explains most."""
+        shared = [self._shared_samples(pair, start) for start in starts]
+        match = self._matching(pair, self._xp.concatenate(shared))
+        space, zeros = self._at(starts)
+        options: Any = {"iterations": iterations, "tolerance": _TOLERANCE}
+        step = 0.2 * sample_spacing(pair.moving)
+        _, params, minimum = descend(space, zeros, [Term(match, self._factor)], first_step=step, **options)
+        row = 0
+        if len(starts) > 1:
+            # Overlaps differ in size and content, so each is judged against a blank image's loss on it.
+            blank = self._xp.zeros(pair.moving.channels().shape, self._dtype)
+            blank += self._xp.asarray(mean_and_deviation(pair.moving)[:, 0], self._dtype).reshape(
+                -1, *[1] * space.ndim
+            )
+            at_stake = (
+                self._factor * to_host(match(space, zeros, template=blank, gradient=False).values) + _TINY
+            )
+            row = np.argmin(at_stake * np.log(handicaps * (minimum.values.clip(0) / at_stake + _TINY)))
+        return starts[row] @ space.matrix(params[row])
+
+    def _shared_samples(self, pair: Pair, pose: np.ndarray) -> Array:
+        weights = known_samples(pair.posed(pose), None, self._dtype)
+        return self._xp.ones((1, *pair.fixed.grid.shape), self._dtype) if weights is None else weights
+
+    def _matching(self, pair: Pair, weights: Array | None) -> Matching:
+        return matching(
+            pair.moving, [pair.fixed], self._loss, weights, self._dtype, self._xp, stride=math.inf
+        )
+
+    def _at(self, poses: np.ndarray) -> tuple[_FromStarts, Array]:
+        space = _FromStarts(self._bounds, self._motion, poses)
+        return space, self._xp.zeros((len(poses), space.dim), self._dtype)
 
 
 def _moments(image: Image) -> Moments:
@@ -86,27 +130,18 @@ def _moments(image: Image) -> Moments:
     return Moments.of(image.grid.points(), mass if mass.any() else None)
 
 
-def _starts(pair: Pair, source: Moments, motion: str, search: bool) -> tuple[list[np.ndarray], np.ndarray]:
-    """Poses that are likely, and with `search` those that are worth a look."""
-    moving, fixed, target = pair.moving.grid, pair.fixed.grid, _moments(pair.fixed)
+def _likely_starts(
+    moving: Grid, fixed: Grid, source: Moments, target: Moments, motion: str
+) -> list[np.ndarray]:
+    """Upright poses that match the moments, the boxes, the headers, or the boxes' centres."""
     same, centres = np.eye(moving.ndim), (moving.bounds.mean(axis=1), fixed.bounds.mean(axis=1))
-    size = 1.0 if motion == "rigid" else target.radius / source.radius
-    box_size = (
-        1.0
-        if motion == "rigid"
-        else float(np.ptp(fixed.bounds, axis=1).max() / np.ptp(moving.bounds, axis=1).max())
+    lengths = [np.ptp(grid.bounds, axis=1).max() for grid in (moving, fixed)]
+    size, box_size = (
+        (1.0, 1.0) if motion == "rigid" else (target.radius / source.radius, lengths[1] / lengths[0])
     )
     likely = [homogeneous(size * same, source.centre, target.centre), homogeneous(box_size * same, *centres)]
     likely += [np.eye(moving.ndim + 1)] if overlap(moving, fixed) else []
-    likely.append(homogeneous(same, *centres))
-    far_fetched = []
-    if search:
-        far_fetched += [homogeneous(size * t, source.centre, target.centre) for t in turns(source, target)]
-    if search and (background(pair.moving) is None or background(pair.fixed) is None):
-        reach = np.maximum(np.ptp(moving.bounds, axis=1), np.ptp(fixed.bounds, axis=1))
-        shifts = product(np.linspace(-0.4, 0.4, 13 if moving.ndim < 3 else 5), repeat=moving.ndim)
-        far_fetched += [homogeneous(same, centres[0], centres[1] + reach * shift) for shift in shifts]
-    return _distinct(likely, moving, fixed.spacing.max()), np.array(far_fetched)
+    return _distinct([*likely, homogeneous(same, *centres)], moving, fixed.spacing.max())
 
 
 def _distinct(poses: list[np.ndarray], grid: Grid, distance: float) -> list[np.ndarray]:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from diffeo.data.image import Image
 from diffeo.errors import InputError
 from diffeo.kernels.devices import Array
 from diffeo.losses import Loss
@@ -15,11 +16,14 @@ from diffeo.tasks.choices import choose_precision
 from diffeo.tasks.matching import descend
 from diffeo.tasks.matching.coverage import check_reach
 from diffeo.tasks.matching.pairs import Pair, items_of
+from diffeo.tasks.registration.folds import unfolded
 from diffeo.tasks.registration.region import trimmed
 from diffeo.tasks.registration.schedule import Ladder
 from diffeo.tasks.registration.terms import level_term
 
-_SETTLED = 2e-2  # Five evaluations that gain less than this share of the objective count as converged.
+_SETTLED = (
+    0.1  # A fit has converged once its last five evaluations make less than this share of all its gain.
+)
 _FIRST_STEP = 0.2  # Of the smallest detail.
 
 
@@ -38,7 +42,6 @@ class CoarseToFine:
     """The checked options of `register`. `family` is a space to use as it is, or a class of them."""
 
     family: Space | type[Space]
-    loss: Loss
     scale: float | None
     move_points: bool
     variance: float | None
@@ -46,9 +49,9 @@ class CoarseToFine:
     progress: Listener | None
     xp: Any
 
-    def fit(self, pairs: list[Pair], pose: np.ndarray) -> Fit:
+    def fit(self, pairs: list[Pair], pose: np.ndarray, loss: Loss) -> Fit:
         posed = [trimmed(pair.posed(pose)) for pair in pairs]
-        loss = self.loss.scaled_to(items_of(posed))
+        loss = loss.scaled_to(items_of(posed))
         ladder = Ladder(posed, self.family, self.scale)
         space, levels = ladder.first_space, ladder.levels
         self._check(space, posed)
@@ -70,11 +73,12 @@ class CoarseToFine:
                 callback=self._reporter(f"Level {number} of {len(levels)}", budget),
             )
             history.append(minimum.history[:, 0])
-        if levels[-1].economy.tolerance > space.tolerance:
-            space = space.replace(tolerance=levels[-1].economy.tolerance)
-        last = history[-1]
-        settled = len(last) > 5 and last[-6] - last[-1] < _SETTLED * last[0]
-        return Fit(space, params, loss, bool(minimum.converged[0] or settled), np.concatenate(history))
+        for pair in posed:
+            if balance and isinstance(pair.moving, Image):
+                params = unfolded(space, params, pair.moving.grid, pair.fixed.grid)
+        return Fit(
+            space, params, loss, bool(minimum.converged[0]) or _has_settled(history), np.concatenate(history)
+        )
 
     def _check(self, space: Space, pairs: list[Pair]) -> None:
         if self.move_points and space.geometry is None:
@@ -87,6 +91,11 @@ class CoarseToFine:
     def _reporter(self, stage: str, total: int) -> Callable[[int, np.ndarray], None] | None:
         progress = self.progress
         return progress and (lambda done, values: progress(Progress(stage, done, total, float(values[0]))))
+
+
+def _has_settled(history: list[np.ndarray]) -> bool:
+    last, gain = history[-1], sum(level[0] - level[-1] for level in history)
+    return bool(len(last) > 5 and last[-6] - last[-1] < _SETTLED * gain)
 
 
 def _few_steps(space: Space, params: Array) -> np.ndarray:

@@ -22,6 +22,7 @@ from diffeo.tasks import choices
 from diffeo.tasks.matching import matching
 from diffeo.tasks.matching.coverage import overlap
 from diffeo.tasks.matching.pairs import Pair, checked_pairs, items_of
+from diffeo.tasks.matching.tones import differ_in_tone
 from diffeo.tasks.poses.find import pose_of
 from diffeo.tasks.poses.spans import are_stretched, known_span, matching_ends
 from diffeo.tasks.registration.coarse_to_fine import CoarseToFine, Fit
@@ -37,7 +38,7 @@ class Registration(Storable, kind="registration"):
         warped: The moving data under `warp`. An image lies on the fixed image's grid.
         pose: The rigid or affine part, a warp with a homogeneous `.matrix`.
         space: The finest space, in the moving frame, with its control points where they moved to.
-        converged: Whether the last five evaluations gained under 2% of the objective.
+        converged: False if more `iterations` would matter: the last five made over a tenth of the whole gain.
         history: The objective after each evaluation. It jumps where a finer level begins.
         moving, fixed: The data. These and `warped` are tuples if the data had several parts.
         loss, align: What "auto" stood for.
@@ -101,10 +102,8 @@ def register(
     xp = device_namespace(device)
     given = checked_pairs(moving, fixed, mask)
     pairs = [pair.ready(xp) for pair in given]
-    chosen_loss = choices.open_loss(loss, items_of(pairs))
     method = CoarseToFine(
         family=_family(space, move_points, scale, pairs),
-        loss=chosen_loss,
         scale=None if scale is None else checks.positive(scale, "scale"),
         move_points=move_points,
         variance=None if noise_variance is None else checks.positive(noise_variance, "noise_variance"),
@@ -112,7 +111,8 @@ def register(
         progress=progress,
         xp=xp,
     )
-    tried = [(*start, method.fit(pairs, start[1])) for start in _poses(pairs, chosen_loss, space, align)]
+    chosen_loss, poses = _loss_and_poses(pairs, loss, space, align)
+    tried = [(motion, pose, method.fit(pairs, pose, chosen_loss)) for motion, pose in poses]
     motion, pose, fit = tried[0]
     if len(tried) > 1:
         likelier, other = (_residual(pairs[0], start, found) for _, start, found in tried)
@@ -148,6 +148,19 @@ def _family(space: Any, move_points: bool, scale: Any, pairs: list[Pair]) -> Spa
     if space.ndim != data[0].ndim:
         raise InputError(f"space is {space.ndim}-dimensional, but the data are {data[0].ndim}-dimensional.")
     return space
+
+
+def _loss_and_poses(
+    pairs: list[Pair], loss: Any, space: Any, align: Any
+) -> tuple[Loss, list[tuple[str, np.ndarray]]]:
+    """The default loss needs a pose to see how the images' values relate, and then perhaps a better pose."""
+    chosen = choices.open_loss(loss, items_of(pairs))
+    poses = _poses(pairs, chosen, space, align)
+    images = [pair for pair in pairs if isinstance(pair.moving, Image) and pair.moving.ndim > 1]
+    if loss != "auto" or not images or not differ_in_tone(images[0], poses[0][1]):
+        return chosen, poses
+    chosen = choices.open_loss(loss, items_of(pairs), tones_differ=True)
+    return chosen, _poses(pairs, chosen, space, align)
 
 
 def _poses(pairs: list[Pair], loss: Loss, space: Any, align: Any) -> list[tuple[str, np.ndarray]]:

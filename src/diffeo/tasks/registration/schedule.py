@@ -14,7 +14,7 @@ from diffeo.tasks.matching.pairs import Pair
 from diffeo.tasks.registration.region import extent
 
 # In 1, 2 and 3 dimensions:
-_FEWEST_DETAILS = (3, 6, 8)  # across the object, in the coarsest space;
+_FEWEST_DETAILS = (3, 3, 8)  # across the object, in the coarsest space;
 _FEWEST_SAMPLES = (8, 14, 18)  # across the object, in the coarsest image;
 _MOST_SAMPLES = (4096, 768, 128)  # across the object, in the finest image, unless the space asks for more.
 

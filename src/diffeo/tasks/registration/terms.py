@@ -1,19 +1,16 @@
 """The data terms of one level, and their weights against the prior."""
 
 import math
-from typing import Any
 
-import numpy as np
-
-from diffeo.data.grid import Grid
 from diffeo.data.image import Image
 from diffeo.kernels.devices import Array, namespace
 from diffeo.losses import Loss, WeightedSum
 from diffeo.spaces.space import Space
 from diffeo.tasks.choices import sample_spacing
 from diffeo.tasks.matching import Term, matching
-from diffeo.tasks.matching.coverage import sample_weights, shrunk
+from diffeo.tasks.matching.coverage import sample_weights
 from diffeo.tasks.matching.pairs import Pair
+from diffeo.tasks.matching.stiffness import stiffness
 from diffeo.tasks.registration.schedule import Level
 
 # When an image is balanced against the warp: the weight of ∫|∇v|², and that of strained cells beside it.
@@ -41,7 +38,7 @@ def level_term(
         wide = loss.blurred(level.blur)
         slack = max(wide.noise_variance([pair.moving, pair.fixed]) / own_variance, level.blur**2)
         return Term(matching(pair.moving, [pair.fixed], wide, None, dtype, xp), factor / slack)
-    small = shrunk(pair, level.spacing, level.spacing)
+    small = pair.shrunk(level.spacing, level.spacing)
     weights = sample_weights(small, space.exp(params[0]), dtype)
     grid, rigidity = small.fixed.grid, 0.0
     detail = space.scale / sample_spacing(small.fixed)
@@ -50,19 +47,5 @@ def level_term(
         factor *= level.economy.trust / _ROUGHNESS
         # The harder the image pulls, the firmer the cells must be.
         rigidity = _RIGIDITY * max(1.0, level.economy.trust) ** 3 * stride**grid.ndim / factor
-        factor *= _stiffness(space, dtype) * float(math.prod(grid.spacing))
+        factor *= stiffness(space, dtype) * float(math.prod(grid.spacing))
     return Term(matching(small.moving, [small.fixed], loss, weights, dtype, xp, stride, rigidity), factor)
-
-
-def _stiffness(space: Space, dtype: Any) -> float:
-    """The prior's energy for each unit of ∫|∇v|², measured on a bump of the space's finest size."""
-    centre, ndim, step = space.bounds.mean(axis=1), space.ndim, 0.4 * space.scale
-    if space.geometry is not None:
-        centre = space.geometry[np.linalg.norm(space.geometry - centre, axis=1).argmin()]
-    nearby = Grid((13,) * ndim, spacing=step, origin=centre - 6 * step)
-    points = nearby.points(dtype)[None]
-    bell = np.exp(-np.sum(((nearby.points() - centre) / space.scale) ** 2, axis=1))
-    bump = space.field_adjoint(np.outer(space.scale * bell, np.ones(ndim)).astype(dtype)[None], points)
-    velocities = space.field(bump, points).reshape(*nearby.shape, ndim).astype(float)
-    squares = sum(np.sum(np.diff(velocities, axis=axis) ** 2) for axis in range(ndim))
-    return float(space.energy(bump[0]) / (squares * step ** (ndim - 2)))
