@@ -66,6 +66,21 @@ def test_blas_is_held_and_released_by_different_threads():
     assert 1 in held
 
 
+def test_scipys_blas_is_held_when_it_loads_in_mid_task():
+    program = (
+        "from diffeo.kernels.threads import serial_blas; from threadpoolctl import threadpool_info\n"
+        "threads = lambda: {library['num_threads'] for library in threadpool_info()}\n"
+        "with serial_blas():\n"
+        "    with serial_blas(scipy=True): pass\n"
+        "    print(threads())\n"
+        "print(1 in threads())"
+    )
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "2"}
+    held, is_still_held = subprocess.check_output([sys.executable, "-c", program], env=environment).split()
+    assert held == b"{1}"
+    assert is_still_held == b"False" or os.cpu_count() == 1
+
+
 def test_an_error_on_any_thread_reaches_the_caller(monkeypatch):
     monkeypatch.setenv("DIFFEO_NUM_THREADS", "2")
     with pytest.raises(ZeroDivisionError):

@@ -53,12 +53,14 @@ class Kernel:
         """Run on the device of the first argument. `cost` is an item's rough time in nanoseconds."""
         if rows == 0 or items == 0:
             return
-        if isinstance(args[0], np.ndarray):
-            self._run(rows, items, _whole_blocks(_PIECE_NANOSECONDS / cost), cost, args)
-        else:
+        if not isinstance(args[0], np.ndarray):
             from diffeo.kernels.cuda import launch
 
             launch(self, rows, items, args)
+        elif rows * items * cost <= _PIECE_NANOSECONDS:
+            self._driver(0, rows, items, items, *args)
+        else:
+            self._run(rows, items, _whole_blocks(_PIECE_NANOSECONDS / cost), cost, args)
 
     def _run(self, rows: int, items: int, piece: int, cost: float, args: tuple[Any, ...]) -> None:
         pieces = rows * -(-items // piece)
@@ -103,14 +105,16 @@ class SumKernel(Kernel):
             from diffeo.kernels.cuda import launch_sums
 
             return launch_sums(self, rows, items, size, dtype, args)
+        if rows * items * cost <= _PIECE_NANOSECONDS:
+            sums = np.zeros((rows, size), dtype)
+            self._driver(0, rows, items, items, sums, *args)
+            return sums
         # Each piece clears sums of its own, which must stay a small part of its work.
         least = max(_PIECE_NANOSECONDS, 30 * size) / cost
         piece = _whole_blocks(items / min(_MOST_PARTIAL_SUMS, max(1, items // least)))
         partial = np.zeros((rows * -(-items // piece), size), dtype)
         self._run(rows, items, piece, cost, (partial, *args))
-        return (
-            partial if len(partial) == rows else partial.reshape(rows, len(partial) // rows, size).sum(axis=1)
-        )
+        return partial if len(partial) == rows else partial.reshape(rows, -1, size).sum(axis=1)
 
     @staticmethod
     def _plain_driver(body: Any, loop: Any) -> Callable[..., None]:

@@ -4,11 +4,13 @@ Numba's own `parallel=True` kills forked children under OpenMP, and aborts on co
 """
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
+from importlib import import_module
 from typing import Any, TypeVar
 
 from diffeo.errors import InputError
@@ -82,29 +84,38 @@ class _SerialBlas:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._callers = 0
-        self._libraries: list[Any] | None = None
+        self._libraries: dict[str, Any] = {}
+        self._usual_threads: dict[str, int] = {}
+        self._has_seen_scipy: bool | None = None
 
     @contextmanager
-    def __call__(self) -> Iterator[None]:
+    def __call__(self, scipy: bool = False) -> Iterator[None]:
+        """SciPy brings a BLAS of its own, and is slow to import. Callers that are about to use it say so."""
+        if scipy:
+            import_module("scipy.linalg")
         with self._lock:
-            if self._libraries is None:
-                import scipy.linalg  # noqa: F401  (SciPy brings a BLAS of its own.)
-                from threadpoolctl import ThreadpoolController
-
-                self._libraries = ThreadpoolController().select(user_api="blas").lib_controllers
-            if self._callers == 0:
-                self._usual = [(library, library.get_num_threads()) for library in self._libraries]
-                for library in self._libraries:
-                    _set_blas_threads(library, 1)
             self._callers += 1
+            self._hold()
         try:
             yield
         finally:
             with self._lock:
                 self._callers -= 1
-                if self._callers == 0:
-                    for library, threads in self._usual:
-                        _set_blas_threads(library, threads)
+                while self._callers == 0 and self._usual_threads:
+                    path, threads = self._usual_threads.popitem()
+                    _set_blas_threads(self._libraries[path], threads)
+
+    def _hold(self) -> None:
+        has_scipy = "scipy.linalg.blas" in sys.modules
+        if has_scipy != self._has_seen_scipy:
+            from threadpoolctl import ThreadpoolController
+
+            found = ThreadpoolController().select(user_api="blas").lib_controllers
+            self._libraries, self._has_seen_scipy = {each.filepath: each for each in found}, has_scipy
+        for path, library in self._libraries.items():
+            if path not in self._usual_threads:
+                self._usual_threads[path] = library.get_num_threads()
+                _set_blas_threads(library, 1)
 
 
 # A threaded BLAS rounds differently for each thread count. Use as a context or a decorator.
