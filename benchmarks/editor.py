@@ -1,6 +1,6 @@
 """Frames a second while a handle is dragged over a 512² colour picture, with three other points pinned.
 
-`browser` counts the pictures that headless Chromium has decoded. `python` leaves the browser out.
+`browser` counts the pictures that headless Chromium has decoded and drawn. `python` leaves the browser out.
 """
 
 import harness
@@ -16,7 +16,9 @@ from diffeo.editor.server import serving
 
 PINS = [(0.15, 0.2), (0.85, 0.2), (0.5, 0.85)]
 SECONDS = 3
-COUNT_FRAMES = "window.shown = 0; document.querySelector('img').onload = () => { window.shown++ }; undefined"
+# The handles are drawn again with each picture.
+COUNT_FRAMES = """window.shown = 0;
+new MutationObserver(() => window.shown++).observe(document.querySelector(".handles"), { childList: true })"""
 
 
 def on_circle(turns):

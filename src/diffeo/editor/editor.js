@@ -2,7 +2,7 @@
 
 const LAYOUT = `
 <div class="diffeo-editor" tabindex="0">
-  <div class="stage"><img alt="" draggable="false"><div class="overlay"></div><svg class="handles"></svg></div>
+  <div class="stage"><canvas></canvas><div class="overlay"></div><svg class="handles"></svg></div>
   <aside>
     <h1>diffeo <span class="name"></span></h1>
     <div class="for-picture">
@@ -33,7 +33,7 @@ const GRAB_PIXELS = 12;
 // One request is under way at a time. While it is, a newer position replaces the one that waits.
 function connect(model, show, showDelay) {
   const waiting = [];
-  let [busy, timer] = [false, 0];
+  let [busy, timer, unshown, showing] = [false, 0, 0, Promise.resolve()];
   const next = () => {
     clearTimeout(timer);
     busy = waiting.length > 0;
@@ -43,7 +43,11 @@ function connect(model, show, showDelay) {
   };
   model.on("msg:custom", (frame) => {
     next();
-    show(frame, !busy);
+    unshown++;
+    // Pictures are decoded off the page's thread, while the next one is made, and shown in order.
+    showing = showing
+      .then(() => frame.picture && createImageBitmap(blobOf(frame.picture)))
+      .then((picture) => show({ ...frame, picture }, --unshown === 0 && !busy));
   });
   return (request) => {
     const last = waiting.at(-1);
@@ -55,8 +59,15 @@ function connect(model, show, showDelay) {
   };
 }
 
+function blobOf(base64) {
+  const text = atob(base64);
+  const bytes = new Uint8Array(text.length);
+  for (let k = 0; k < bytes.length; k++) bytes[k] = text.charCodeAt(k);
+  return new Blob([bytes]);
+}
+
 function download({ name, content }) {
-  const href = URL.createObjectURL(new Blob([Uint8Array.from(atob(content), (c) => c.charCodeAt(0))]));
+  const href = URL.createObjectURL(blobOf(content));
   Object.assign(document.createElement("a"), { href, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60000);
 }
@@ -141,7 +152,7 @@ function render({ model, el }) {
 
   // Controls follow a frame only when no newer request waits, or they would jump back under the hand.
   function showPicture(frame, settled) {
-    find("img").src = frame.picture;
+    find("canvas").getContext("bitmaprenderer").transferFromImageBitmap(frame.picture);
     find(".handles").innerHTML = handleMarkup(frame);
     find(".for-picture output").textContent = frame.time.toFixed(2);
     if (frame.short.includes(true)) find(".status").textContent ||= "Red handles cannot reach their targets.";

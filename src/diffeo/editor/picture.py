@@ -11,6 +11,7 @@ from diffeo.data import checks
 from diffeo.data.coerce import Data
 from diffeo.data.image import Image
 from diffeo.data.interpolation import resample
+from diffeo.data.separable import AxisMap
 from diffeo.editor.session import Message, Session
 from diffeo.errors import InputError
 from diffeo.plot.choose import view_of
@@ -54,8 +55,8 @@ class PictureSession(Session[Edit]):
         self._grid_of_image, self._view, self._pane = image.grid, view, view.panes[0]
         self._pixel = view.size / view.resolution
         self._preview = view.picture(image)
-        self._pixels = self._preview.grid.points(view.dtype)[None]
         self._nodes = self._preview.grid.resized([n // _STRIDE + 2 for n in self._preview.grid.shape])
+        self._enlargements = [*map(AxisMap.linear, self._nodes.shape, self._preview.grid.shape)]
         self._solvers: dict[Settings, Handles] = {}
         self._time = 1.0
         nowhere = np.empty((0, 2), view.dtype)
@@ -97,11 +98,10 @@ class PictureSession(Session[Edit]):
 
     def _previewed(self, warp: Warp) -> np.ndarray:
         """The warp is integrated on a lattice, and interpolated for the pixels in between."""
-        origins = (
-            warp.inverse.carry(self._nodes, self._view.dtype, np).moved[0].T.reshape(1, 2, *self._nodes.shape)
-        )
-        origins = np.stack(resample(origins, self._nodes, self._pixels)[0], axis=1)
-        levels = resample(self._preview.array[None], self._preview.grid, origins[None])
+        origins = warp.inverse.carry(self._nodes, self._view.dtype, np).moved.reshape(*self._nodes.shape, 2)
+        rows, columns = self._enlargements
+        origins = rows(columns(np.ascontiguousarray(origins), 1), 0)
+        levels = resample(self._preview.array[None], self._preview.grid, origins.reshape(1, -1, 2))
         return levels.reshape(self._preview.array.shape)
 
     def _warm_up(self, request: Message) -> None:
@@ -181,5 +181,5 @@ class PictureSession(Session[Edit]):
 def _jpeg(levels: np.ndarray) -> str:
     stream = io.BytesIO()
     channels = [PIL.Image.fromarray(channel) for channel in (levels + 0.5).astype(np.uint8)]
-    PIL.Image.merge("RGB" if len(channels) == 3 else "L", channels).save(stream, "jpeg", quality=90)
-    return f"data:image/jpeg;base64,{base64.b64encode(stream.getvalue()).decode()}"
+    PIL.Image.merge("RGB" if len(channels) == 3 else "L", channels).save(stream, "jpeg", quality=85)
+    return base64.b64encode(stream.getvalue()).decode()

@@ -14,7 +14,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import HTTPConnection, Request
 from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route, WebSocketRoute
-from starlette.websockets import WebSocket
+from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from diffeo.data import checks
 from diffeo.editor import assets
@@ -55,11 +55,12 @@ def application(session: Session, token: str) -> Starlette:
         if not is_allowed(connection, token):
             return await connection.close()
         await connection.accept()
-        async for text in connection.iter_text():
-            request = None
-            with suppress(ValueError, RecursionError):
-                request = json.loads(text)
-            await connection.send_json(await run_in_threadpool(session.respond, request))
+        with suppress(WebSocketDisconnect):  # The tab may close while its frame is being made.
+            async for text in connection.iter_text():
+                request = None
+                with suppress(ValueError, RecursionError):
+                    request = json.loads(text)
+                await connection.send_json(await run_in_threadpool(session.respond, request))
 
     return Starlette(routes=[Route("/", page), WebSocketRoute("/socket", converse)])
 

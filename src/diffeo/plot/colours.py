@@ -35,7 +35,7 @@ def is_colour(image: Image) -> bool:
 
 
 def shown_channels(image: Image, step: float) -> tuple[Array, int]:
-    """A view of the colours, or of the first channel, at a stride of up to `step` samples; and that stride."""
+    """A view of the colours, or of the first channel, at a stride of up to `step`; and that stride."""
     stride = max((int(step) - 1) | 1, 1)  # An even one would fall into step with fine stripes.
     channels = image.channels_first[: 3 if is_colour(image) else 1]
     return channels[(..., *[slice(None, None, stride)] * image.ndim)], stride
