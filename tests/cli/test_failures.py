@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 import diffeo
-from diffeo.cli.options import Cluster
+from diffeo.cli.cluster import Cluster
 from diffeo.cli.output import ResultFolder
 
 

@@ -11,8 +11,10 @@ from cyclopts import Parameter
 
 import diffeo
 from diffeo.cli import display, inputs, options
+from diffeo.cli.cluster import NO_CLUSTER, Cluster
 from diffeo.cli.display import counted
-from diffeo.cli.output import ANY_SUFFIX, ResultFolder, check_apart, check_not_input, write_like
+from diffeo.cli.output import ResultFolder, check_apart, check_not_input
+from diffeo.cli.writing import ANY_SUFFIX, write_like
 from diffeo.errors import InputError
 from diffeo.io.folders import files_in, subjects_in
 from diffeo.io.spreadsheet import write_table
@@ -40,7 +42,7 @@ def atlas(
     checkpoint: Annotated[bool, Parameter(negative="--no-checkpoint")] = True,
     overwrite: options.Overwrite = False,
     reading: options.Reading = options.DEFAULT_READING,
-    cluster: options.Cluster = options.NO_CLUSTER,
+    cluster: Cluster = NO_CLUSTER,
 ) -> None:
     """Find a template of many subjects, a warp to each, and how they vary.
 

@@ -8,7 +8,8 @@ from cyclopts import Parameter
 import diffeo
 from diffeo import io
 from diffeo.cli import inputs, options
-from diffeo.cli.output import ANY_SUFFIX, ResultFolder, check_not_input, in_type_of, write_like
+from diffeo.cli.output import ResultFolder, check_not_input
+from diffeo.cli.writing import ANY_SUFFIX, in_type_of, write_like
 from diffeo.data import checks
 from diffeo.data.coerce import Data
 from diffeo.io.folders import names_of

@@ -5,7 +5,8 @@ from typing import Any, Literal
 
 import diffeo
 from diffeo.cli import display, inputs, options
-from diffeo.cli.output import ANY_SUFFIX, ResultFolder, check_apart, in_type_of, write_like, write_map
+from diffeo.cli.output import ResultFolder, check_apart
+from diffeo.cli.writing import ANY_SUFFIX, in_type_of, write_like, write_map
 from diffeo.data.coerce import Data
 from diffeo.data.image import Image
 

@@ -8,8 +8,10 @@ from cyclopts import Parameter
 import diffeo
 from diffeo.cli import inputs, options
 from diffeo.cli.atlas import write_descriptors
+from diffeo.cli.cluster import NO_CLUSTER, Cluster
 from diffeo.cli.display import counted
-from diffeo.cli.output import ANY_SUFFIX, ResultFolder, check_file, write_like, write_map
+from diffeo.cli.output import ResultFolder, check_file
+from diffeo.cli.writing import ANY_SUFFIX, write_like, write_map
 from diffeo.data import checks
 from diffeo.errors import InputError
 from diffeo.io.folders import names_of, subjects_in
@@ -28,7 +30,7 @@ def encode(
     device: options.Device = "cpu",
     overwrite: options.Overwrite = False,
     reading: options.Reading = options.DEFAULT_READING,
-    cluster: options.Cluster = options.NO_CLUSTER,
+    cluster: Cluster = NO_CLUSTER,
 ) -> None:
     """Find the descriptors of new subjects in an atlas.
 

@@ -1,0 +1,66 @@
+"""Which format a result takes: its input's, where that can hold it."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from diffeo import files
+from diffeo.data.coerce import Data
+from diffeo.data.shape import Shape
+from diffeo.errors import InputError
+from diffeo.io import formats
+from diffeo.io.spreadsheet import write_table
+
+# For a folder's patterns: any suffix that `write_like` may choose.
+ANY_SUFFIX = "(" + "|".join(map(re.escape, formats.BY_SUFFIX)) + ")"
+_LOSSY = (".jpg", ".jpeg", ".gif", ".bmp", ".webp", ".pbm", ".pgm", ".ppm")
+_IN_ONE_FILE = {
+    ".hdr": ".nii",
+    ".img": ".nii",
+    ".hdr.gz": ".nii.gz",
+    ".img.gz": ".nii.gz",
+    ".mhd": ".mha",
+    ".nhdr": ".nrrd",
+}
+
+
+def write_like(stem: Path, data: Data, model: Path | None = None) -> Path:
+    """Write data in the format of the file that it was made from, or in a near one that can hold it."""
+    suffix = formats.suffix_of(model) if model else ""
+    suffix = ".png" if suffix in _LOSSY else _IN_ONE_FILE.get(suffix, suffix)
+    *choices, last = (stem.with_name(stem.name + end) for end in (suffix, *_usual_suffixes(data), ".diffeo"))
+    for path in choices:
+        with suppress(InputError):
+            files.write(path, data)
+            return path
+    files.write(last, data)
+    return last
+
+
+def write_map(stem: Path, values: Any, data: Data) -> None:
+    """Write an image of exact numbers, or a number for each point of a shape."""
+    if isinstance(data, Shape):
+        labels = data.labels or range(1, len(values) + 1)
+        rows = zip(labels, *data.points.T, values, strict=True)
+        write_table(stem.with_suffix(".csv"), ["label", *"xyz"[: data.ndim], stem.name], rows)
+    else:
+        write_like(stem, values, stem.with_suffix(".tif") if values.grid.frame == "picture" else None)
+
+
+def in_type_of(image: Any, original: Any) -> Any:
+    """A warped picture in its original's whole numbers, so that its levels keep their meaning."""
+    if isinstance(image, Shape) or original.grid.frame != "picture" or original.array.dtype.kind != "u":
+        return image
+    levels = np.clip(np.rint(image.array), 0, np.iinfo(original.array.dtype).max)
+    return image.replace(array=np.nan_to_num(levels).astype(original.array.dtype))
+
+
+def _usual_suffixes(data: Data) -> tuple[str, ...]:
+    if isinstance(data, Shape):
+        return (".csv" if data.cells is None else ".obj",)
+    if data.ndim == 1:
+        return (".csv",)
+    return {"picture": (".png", ".tif"), "lps": (".nii.gz",), "plain": (".npy",)}[data.grid.frame]
