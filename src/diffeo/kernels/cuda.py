@@ -4,7 +4,6 @@ Machine code is cached on disk, so the compiler is imported only for a kernel th
 """
 
 import ctypes
-import hashlib
 import struct
 import threading
 from collections.abc import Iterator
@@ -15,10 +14,9 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-from numba.core.caching import FunctionCache, IndexDataCacheFile
 
 from diffeo.extras import require
-from diffeo.kernels.compiler import source_digest
+from diffeo.kernels.cache import load_or_compile
 from diffeo.kernels.devices import Array
 from diffeo.kernels.launch import Kernel, SumKernel
 from diffeo.kernels.teams import TEAM_KERNELS
@@ -158,15 +156,11 @@ def machine_code(
     kernel: Kernel, signature: tuple[Any, ...], capability: tuple[int, int]
 ) -> tuple[str, bytes]:
     """An entry's name and its cubin, kept beside the CPU's cache for as long as the sources stay the same."""
-    body = kernel.body
-    adapter = Path(__file__).with_name("ptx.py").read_bytes()
-    facts = source_digest(body.__module__), adapter, signature, capability
-    key = hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
-    file = IndexDataCacheFile(FunctionCache(body).cache_path, f"{body.__qualname__}_cuda-{key}", key)
-    code = file.load(key)
-    if code is None:
+
+    def compile_it() -> tuple[str, bytes]:
         from diffeo.kernels import ptx
 
-        code = ptx.assemble(ptx.compile_ptx(kernel, signature, capability), capability)
-        file.save(key, code)
-    return code
+        return ptx.assemble(ptx.compile_ptx(kernel, signature, capability), capability)
+
+    adapter = Path(__file__).with_name("ptx.py").read_bytes()
+    return load_or_compile(kernel.body, (adapter, signature, capability), compile_it)
