@@ -53,7 +53,7 @@ HOMES = {
     "atlas": "tasks.atlas.result",
     "augmentation": "tasks.augmentation",
     "correspondence_fit": "tasks.correspondences",
-    "base_distribution": "tasks.curves.distribution",
+    "base_distribution": "tasks.curves.base",
     "distribution": "tasks.curves.distribution",
     "axis": "tasks.curves.interval",
     "monotone_curve": "tasks.curves.monotone",

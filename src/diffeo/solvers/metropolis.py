@@ -86,9 +86,8 @@ class Metropolis:
         rows = rng.integers(len(self._local_moves), size=local.sum())
         moves, which = np.zeros((count, d)), np.full(count, -1)
         moves[~local, :axes] = self._global_size * rng.standard_normal((count - len(rows), axes))
-        moves[local] = (self._local_sizes[rows] * rng.standard_normal(len(rows)))[
-            :, None
-        ] * self._local_moves[rows]
+        lengths = self._local_sizes[rows] * rng.standard_normal(len(rows))
+        moves[local] = lengths[:, None] * self._local_moves[rows]
         which[local] = rows
         return moves.reshape(_ROUNDS, chains, -1, d), which.reshape(_ROUNDS, chains, -1)
 

@@ -84,7 +84,7 @@ def fit_classifier(
         [share * per_parameter for share in _STIFFNESSES] if noise_variance is None else [noise_variance]
     ):
         atlases = tuple(
-            _atlas([images[k] for k in np.flatnonzero(mine)], space, scale, noise) for mine in own
+            _atlas([images[k] for k in np.flatnonzero(mine).tolist()], space, scale, noise) for mine in own
         )
         candidates.append((atlases, fit_discriminant(_features(atlases, images, rivals), labels, rivals)[0]))
     return AtlasClassifier(unwarped, *min(candidates, key=lambda candidate: candidate[1].log_loss))

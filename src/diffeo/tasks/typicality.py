@@ -29,10 +29,8 @@ def _shares_as_far(newcomers: np.ndarray, members: np.ndarray) -> np.ndarray:
     centred, and their scatter is diagonal. A newcomer adds one rank, which Sherman-Morrison's formula inverts.
     """
     count, squares = len(members) + 1, members**2
-    kept, scatter = (
-        len(members) / count,
-        squares.sum(axis=0),
-    )  # The rest of a newcomer's offset moves the mean.
+    kept = len(members) / count  # Of a newcomer's offset. The rest moves the mean.
+    scatter = squares.sum(axis=0)
     ridge = (scatter + kept * newcomers**2).mean(axis=1, keepdims=True)
     inverse = 1 / (scatter + np.where(ridge > 0, ridge, 1.0))
     own, shared = (inverse * newcomers**2).sum(axis=1, keepdims=True), (inverse * newcomers) @ members.T

@@ -129,9 +129,7 @@ def moved(warp: Warp, positions: np.ndarray) -> np.ndarray:
 
 def slopes(warp: Warp, positions: np.ndarray) -> np.ndarray:
     """Likewise its derivative, which at the ends is that from within."""
-    points = _within(positions, 1e-12)
-    pullback = warp.carry(points, positions.dtype, np, record=True).pullback
-    found = pullback(np.ones_like(points), params=False, points=True).points.reshape(positions.shape)
+    found = warp.carry_volumes(_within(positions, 1e-12))[1].reshape(positions.shape)
     return np.where(np.isnan(positions), np.nan, found)
 
 

@@ -23,7 +23,7 @@ _LEAST_NOISE = 1e-5  # As a share of the standard deviation of y.
 _ROUNDS = 8
 _SETTLED_NOISE = 0.02  # The relative change from one round to the next.
 _MOST_RANKED = 20_000
-# Of the interval, beyond the data at each end. The warp holds its ends still, which would pull on their samples.
+# Room beyond the data at each end, since the warp holds its ends still and would pull on the samples there.
 _MARGIN = 1 / 64
 _CHORD = 3  # In margins.
 

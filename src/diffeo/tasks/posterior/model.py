@@ -20,7 +20,7 @@ _NOISE_ROUNDS = 12
 _SETTLED = 0.02  # The change of the variance's logarithm.
 _FEWEST_SAMPLES, _SAMPLES_A_PARAMETER = 1500, 12  # What is kept of large images.
 _BLUR = 0.8  # In samples.
-_LEAST_NOISE = 1 / 400  # As a share of the loss's default, for images that match exactly.
+_LEAST_NOISE = 1 / 25  # As a share of the loss's default, for images that match exactly.
 
 
 class Model(NamedTuple):

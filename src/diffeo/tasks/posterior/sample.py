@@ -75,7 +75,9 @@ def sample_posterior(
         progress,
     )
     pair = _single_pair(moving, fixed, mask)
-    loss = choose_loss(loss, [pair.moving, pair.fixed], atlas=True)
+    loss = choose_loss(
+        "ssd" if loss == "auto" and isinstance(pair.fixed, Image) else loss, [pair.moving, pair.fixed]
+    )
     if isinstance(space, Space):
         _check_size(space, plan)
     elif scale is None and space not in MOTIONS:
