@@ -1,5 +1,6 @@
 """Where independent jobs run: on this process's threads, or on a Dask cluster."""
 
+import math
 import pickle
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
@@ -8,10 +9,12 @@ from diffeo.errors import DiffeoError, InputError
 from diffeo.extras import require
 from diffeo.kernels.threads import parallel_map, serial_blas, thread_count
 
+_SPARE_JOBS, _LONG_JOB = 8, 16
+
 
 class Workers(Protocol):
-    def pieces(self, is_heavy: bool) -> int:
-        """Into how many jobs to cut a piece of work."""
+    def pieces(self, most: float = math.inf) -> int:
+        """Into how many jobs to cut work that would fill `most` jobs of a few milliseconds."""
 
     def share(self, value: Any) -> Any:
         """A handle that stands for `value` among the arguments of many jobs, and travels once."""
@@ -32,8 +35,11 @@ class _Threads:
     def __init__(self, device: str) -> None:
         self._count = thread_count() if device == "cpu" else 1
 
-    def pieces(self, is_heavy: bool) -> int:
-        return self._count * (8 if is_heavy and self._count > 1 else 1)
+    def pieces(self, most: float = math.inf) -> int:
+        """Each job costs some Python, which threads cannot share. Spare jobs even out long ones."""
+        if self._count > 1 and most >= _LONG_JOB * _SPARE_JOBS * self._count:
+            return _SPARE_JOBS * self._count
+        return int(max(1, min(self._count, most)))
 
     def share(self, value: Any) -> Any:
         return value
@@ -51,7 +57,7 @@ class _Cluster:
         self._client = client
         self._seats: list[str] = []
 
-    def pieces(self, is_heavy: bool) -> int:
+    def pieces(self, most: float = math.inf) -> int:
         self._seats = [address for address, n in sorted(self._client.nthreads().items()) for _ in range(n)]
         count = max(1, len(self._seats))
         return count if count.bit_count() == 1 else 3 * count  # Work is cut by halving.

@@ -6,17 +6,19 @@ from typing import NamedTuple
 import numpy as np
 
 from diffeo.data.grid import Grid
+from diffeo.data.image import Image
 from diffeo.kernels.devices import Array, to_host
 from diffeo.progress import Progress
 from diffeo.spaces.space import Space
 from diffeo.tasks.atlas.cohort import Cohort
+from diffeo.tasks.atlas.ladder import Ladder
 from diffeo.tasks.atlas.levels import Level, Levels
 from diffeo.tasks.atlas.study import Model, Study
 from diffeo.tasks.atlas.tally import Tally
 from diffeo.tasks.atlas.template import template_values
 from diffeo.tasks.matching import Term, descend
 
-_BRIEF, _THOROUGH = 15, 100  # Evaluations, when encoding.
+_BRIEF, _THOROUGH = 15, 50  # Evaluations, when encoding.
 _TOLERANCE = 3e-3
 _FIRST_STEP = 0.2  # As a share of the space's scale.
 _CENTRING_POINTS_A_DETAIL, _MOST_CENTRING_POINTS = 3, 2000
@@ -28,12 +30,19 @@ class _Aligned(NamedTuple):
     converged: np.ndarray
 
 
-def encode(levels: Levels, space: Space, noise_variance: float) -> np.ndarray:
-    """`(n, *space.shape)`: the most probable parameters of each subject."""
+def encode(levels: Levels, last: Space, noise_variance: float) -> np.ndarray:
+    """`(n, *last.shape)`: the most probable parameters of each subject."""
+    template = levels.template
+    # A few narrow kernels cannot find their way across an image, so wider ones go first.
+    widens = isinstance(template, Image) and last.geometry is not None
+    ladder = Ladder(levels, last, last.for_data([template], levels.scale) if widens else None)
+    space = ladder.first()
     params = np.zeros((len(levels.subjects), *space.shape), np.float32)
     for coarsening in levels.coarsenings:
+        space, params = ladder.down_to(coarsening, space, params, template)
         level, iterations = levels.at(coarsening), _THOROUGH if coarsening == 1 else _BRIEF
-        params = _aligned(level, space, params, None, level.weight(noise_variance), iterations).params
+        weight = level.weight(noise_variance * ladder.slack(coarsening, space))
+        params = _aligned(level, space, params, None, weight, iterations).params
     if (sharp := levels.sharp()).share > level.share:
         params = _aligned(sharp, space, params, None, sharp.weight(noise_variance), _BRIEF).params
     return params

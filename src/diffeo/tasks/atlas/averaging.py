@@ -1,6 +1,5 @@
 """An image template as the mean of the subjects, each carried back to its frame."""
 
-from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,7 +46,7 @@ def _ratio(values: np.ndarray, weights: np.ndarray, unknown: float) -> np.ndarra
 
 
 def _sums(cohort: Cohort, span: range, rows: tuple[Array, ...], space: Space | None) -> Tally:
-    """Of the weighted values and the weights. For warped signals, also of the moments of samples and windows."""
+    """Of the weighted values and the weights. For warped signals, also moments of samples and of windows."""
     values, weights = _carried_back(cohort, span, space, *rows)
     parts = [values * weights, weights]
     if space is not None and space.ndim == 1:
@@ -65,14 +64,13 @@ def _carried_back(
     cohort: Cohort, span: range, space: Space | None, params: Array = None
 ) -> tuple[Array, Array]:
     """`(batch, channels, samples)` values at the template's samples, and their weights, 0 where missing."""
-    xp, dtype, images = cohort.xp, cohort.view.dtype, cohort.load(span)
+    xp, dtype = cohort.xp, cohort.view.dtype
     grid = cohort.template.grid  # type: ignore[union-attr]
     points = (
         grid.points(dtype, xp)[None] if space is None else space.flow(xp.asarray(params, dtype), grid).moved
     )
     parts, first = [], 0
-    for own_grid, alike in groupby(images, lambda image: image.grid):
-        values = xp.stack([xp.asarray(image.channels_first, dtype) for image in alike])
+    for own_grid, values in cohort.stacks(span):
         where = points if len(points) == 1 else points[first : first + len(values)]
         first += len(values)
         if space is not None or own_grid != grid:

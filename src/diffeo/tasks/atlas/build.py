@@ -21,7 +21,7 @@ from diffeo.spaces.space import Space
 from diffeo.tasks.atlas import frame
 from diffeo.tasks.atlas.defaults import default_loss, default_noise_variance, default_scale
 from diffeo.tasks.atlas.estimation import Estimation
-from diffeo.tasks.atlas.intensity import intensity_range
+from diffeo.tasks.atlas.intensity import inspect_values
 from diffeo.tasks.atlas.levels import Levels
 from diffeo.tasks.atlas.methods import choose_method
 from diffeo.tasks.atlas.options import Options
@@ -154,7 +154,7 @@ def _checked_template(template: Any, subject: Subject) -> Data:
         raise InputError(f"template is {data!r}, but the subjects are like {like!r}.")
     if isinstance(data, Shape):
         return in_order_of(data, subject.labels)
-    intensity_range(data, "template")  # Refuses a blank one, which no warp can change.
+    inspect_values(data, "template")  # Refuses a blank one, which no warp can change.
     return data.replace(grid=in_world_of(data.grid, subject.grid))
 
 

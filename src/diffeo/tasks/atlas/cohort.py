@@ -1,11 +1,13 @@
 """The subjects at one level of detail, and jobs that run over all of them."""
 
 from collections.abc import Callable, Sequence
+from itertools import groupby
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from diffeo.data.coerce import Data
+from diffeo.data.grid import Grid
 from diffeo.kernels.devices import Array, device_namespace
 from diffeo.losses.loss import Loss
 from diffeo.tasks.atlas.shelf import BoundedCache, Shelf
@@ -15,7 +17,7 @@ from diffeo.tasks.matching import Matching, matching
 from diffeo.tasks.workers import Workers
 
 _BATCH_SAMPLES = {"cpu": 2**16, "cuda": 2**24}
-_HEAVY_SAMPLES = 2**21
+_JOB_SAMPLES = (2**15, 2**12, 2**12)  # Enough for a few milliseconds, in one, two and three dimensions.
 _SAMPLES_A_POINT = 16  # A shape's point costs about as much as that many pixels.
 _BYTES_A_SAMPLE = 24  # What a loss keeps of each value, at most.
 
@@ -51,15 +53,28 @@ class Cohort:
         fits = self._samples_in(span) <= _BATCH_SAMPLES[self.shelf.device]
         return len(span) == 1 or (fits and self.shelf.are_alike(span))
 
-    def load(self, span: range) -> list[Any]:
-        return self.shelf.load(span, self.view.spacing, self.view.dtype)
+    def stacks(self, span: range) -> list[tuple[Grid, Array]]:
+        """For each run of images with one grid, that grid and their `(batch, channels, *shape)` values."""
+
+        def prepare() -> list[tuple[Grid, Array]]:
+            xp, dtype = self.xp, self.view.dtype
+            runs = groupby(self._load(span), lambda image: image.grid)
+            return [
+                (grid, xp.stack([xp.asarray(i.channels_first, dtype) for i in run])) for grid, run in runs
+            ]
+
+        size = self.view.dtype.itemsize * self._samples_in(span)
+        return self._cache.get(("stacks", span), prepare, lambda _: size) if len(span) > 1 else prepare()
 
     def matching(self, span: range) -> Matching:
         def prepare() -> Matching:
             loss, dtype, _, stride = self.view
-            return matching(self.template, self.load(span), loss, None, dtype, self.xp, stride)
+            return matching(self.template, self._load(span), loss, None, dtype, self.xp, stride)
 
         return self._cache.get(span, prepare, lambda _: _BYTES_A_SAMPLE * self._samples_in(span))
+
+    def _load(self, span: range) -> list[Any]:
+        return self.shelf.load(span, self.view.spacing, self.view.dtype)
 
     def _samples_in(self, span: range) -> int:
         return self.samples[span.stop] - self.samples[span.start]
@@ -81,7 +96,8 @@ class SharedCohort:
     def tally(self, job: Job, rows: Sequence[Array] = (), *common: Any) -> Tally:
         """Join what `job` gives for batches of all subjects."""
         everyone = range(len(self.cohort))
-        spans = subtrees(everyone, self.workers.pieces(self.cohort.samples[-1] > _HEAVY_SAMPLES))
+        most = self.cohort.samples[-1] / _JOB_SAMPLES[self.cohort.template.ndim - 1]
+        spans = subtrees(everyone, self.workers.pieces(most))
         jobs = [(job, self._handle, span, _rows_in(rows, span), *common) for span in spans]
         return fold(everyone, dict(zip(spans, self.workers.map(_tally_span, jobs), strict=True)).get)
 

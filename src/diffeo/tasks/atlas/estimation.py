@@ -6,15 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from diffeo.data.image import Image
 from diffeo.spaces.space import Space
+from diffeo.tasks.atlas.ladder import Ladder
 from diffeo.tasks.atlas.levels import Level, Levels
 from diffeo.tasks.atlas.methods import Method
 from diffeo.tasks.atlas.objective import measured_losses
 from diffeo.tasks.atlas.options import Options
-from diffeo.tasks.atlas.sparsity import Candidate, Sparsifier, handed_to
+from diffeo.tasks.atlas.sparsity import Candidate, Sparsifier
 from diffeo.tasks.atlas.study import Model, Study
-from diffeo.tasks.matching.stiffness import stiffness
 
 _BRIEF = 15  # Evaluations, in a stage that only prepares the next.
 # In one, two and three dimensions: the evaluations at each level on the way down,
@@ -69,7 +68,7 @@ class Estimation:
 
     def _choose_space(self) -> tuple[Study, Estimate]:
         """Fit a dense model, and thin it where the space and the options allow."""
-        study, model = self._coarse_to_fine()
+        study, model = self._coarse_to_fine(self._finest)
         thins = model.space.groups is not None and self._options.sparsity != 0
         model = self._fit(study, model, "Fitting", self._evaluations(study) / (2 if thins else 1))
         if not thins:
@@ -99,45 +98,24 @@ class Estimation:
         study = replace(study, level=self._sharp)
         return study, self._method.on_level(study, model)
 
-    def _coarse_to_fine(self, sparse: Space | None = None) -> tuple[Study, Model]:
-        """The study for the finest space, or for a `sparse` part of it, and a model near its minimum.
-
-        A space that the user gave serves all levels.
-        """
-        levels, is_given = self._levels, isinstance(self._options.space, Space)
-        coarsest, space = levels.coarsenings[0], sparse or self._finest
-        if not is_given and coarsest > 1:
-            space = space.for_data([levels.template], levels.scale * coarsest)
-        model = self._at_rest(space)
-        for coarsening in levels.coarsenings:
-            if not is_given and coarsening < coarsest:
-                model = self._refined(model, sparse if coarsening == 1 else None)
-            study = self._method.study(levels.at(coarsening), model.space)
-            slack = self._slack(model.space) if not is_given and coarsening > 1 else 1.0
-            held = replace(study, free=study.free._replace(geometry=False), slack=slack)
-            model = self._fit(
-                held, self._method.on_level(study, model), "Aligning", _ALIGNING[space.ndim - 1]
+    def _coarse_to_fine(self, last: Space) -> tuple[Study, Model]:
+        """The study for the finest level, and a model in the space `last` that is near its minimum."""
+        is_given = isinstance(self._options.space, Space)
+        ladder = Ladder(self._levels, last, None if is_given else self._finest)
+        model = self._at_rest(ladder.first())
+        for coarsening in self._levels.coarsenings:
+            space, params = ladder.down_to(coarsening, model.space, model.params, model.template)
+            study = self._method.study(self._levels.at(coarsening), space)
+            model = self._method.on_level(study, replace(model, space=space, params=params))
+            held = replace(
+                study, free=study.free._replace(geometry=False), slack=ladder.slack(coarsening, space)
             )
+            model = self._fit(held, model, "Aligning", _ALIGNING[space.ndim - 1])
         return study, model
-
-    def _refined(self, model: Model, sparse: Space | None) -> Model:
-        """The same warps, as nearly as may be, in a space with details half the size, or in `sparse`."""
-        if sparse is None:
-            shown = self._levels.template if isinstance(model.template, Image) else model.template
-            space, params = model.space.refine_over([shown], model.params)
-            return replace(model, space=space, params=params)
-        return handed_to(sparse, model, self._finest.geometry)
 
     def _at_rest(self, space: Space) -> Model:
         params = np.zeros((len(self._levels.subjects), *space.shape), np.float32)
         return Model(self._levels.template, space, params, self._method.noise_variance)
-
-    def _slack(self, coarse: Space) -> float:
-        """How much less an image must weigh for a coarse warp to be held as firmly as the finest."""
-        if not isinstance(self._levels.template, Image) or coarse.ndim == 1:
-            return 1.0
-        dtype = np.dtype(np.float64)
-        return stiffness(self._finest, dtype) / stiffness(coarse, dtype)
 
     def _fit(self, study: Study, model: Model, stage: str, iterations: float) -> Model:
         return self._method.fit(study, model, stage, max(1, int(min(iterations, self._options.iterations))))

@@ -37,6 +37,8 @@ def standardised(subjects: list[Subject]) -> list[Subject]:
     common = common_range([subject.intensities for subject in subjects], grid)
     if grid.ndim == 1 and all(low == high for low, high in (subject.extremes for subject in subjects)):
         raise InputError("Every series is constant, so there is nothing to align.")
+    if common is None and len(counts) == 1:
+        return subjects
     return [replace(subject, channels=channels, common_intensities=common) for subject in subjects]
 
 
@@ -63,7 +65,7 @@ def poses_from(
         return np.tile(np.eye(reference.ndim + 1), (len(subjects), 1, 1))
     if align in SPAN_POSES:
         return _span_poses(reference.bounds, subjects, align)
-    pieces = np.array_split(np.arange(len(subjects)), min(len(subjects), workers.pieces(is_heavy=True)))
+    pieces = np.array_split(np.arange(len(subjects)), min(len(subjects), workers.pieces()))
     handle = workers.share(reference)
     jobs = [(handle, tuple(subjects[k] for k in piece), align, loss, device) for piece in pieces]
     return np.concatenate(workers.map(_find_poses, jobs))
@@ -125,10 +127,10 @@ def overlay_pose(template: Image, subject: Subject) -> np.ndarray:
 
 
 def posed(subjects: Sequence[Subject], poses: np.ndarray) -> list[Subject]:
-    identity = np.eye(poses.shape[1])
+    moves = (poses != np.eye(poses.shape[1])).any(axis=(1, 2))
     return [
-        s if (pose == identity).all() else replace(s, pose=pose)
-        for s, pose in zip(subjects, poses, strict=True)
+        replace(s, pose=pose) if it_moves else s
+        for s, pose, it_moves in zip(subjects, poses, moves, strict=True)
     ]
 
 

@@ -1,12 +1,15 @@
 """Bringing the values of many images to one scale and one set of channels."""
 
+import math
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from diffeo.data.grid import Grid
 from diffeo.data.image import Image
 from diffeo.errors import InputError
+from diffeo.kernels.devices import to_host
 from diffeo.losses.images import typical_values
 
 # How far contrasts may differ before they count as different units. Scanners have no fixed unit.
@@ -17,19 +20,29 @@ _LEAST_CONTRAST_A_LEVEL = 1e-3
 _CONTRASTS = (1e-13, 1e13)
 
 
-def intensity_range(image: Image, label: str) -> tuple[float, float]:
-    """The level of the darkest values and of the bright ones. Refuses an image with nothing to align."""
-    values = image.channels()
-    if np.isinf(values).any():
-        raise InputError(f"{label} holds infinite values. Mark missing values with NaN.")
-    if np.isnan(values).all():
+class Values(NamedTuple):
+    """`intensities` are the level of an image's darkest values and that of its bright ones."""
+
+    intensities: tuple[float, float]
+    extremes: tuple[float, float]
+    missing: int
+
+
+def inspect_values(image: Image, label: str) -> Values:
+    """Refuses an image with nothing to align."""
+    values = to_host(image.array)
+    extremes = float(np.fmin.reduce(values, axis=None)), float(np.fmax.reduce(values, axis=None))
+    if math.isnan(extremes[0]):
         raise InputError(f"{label} holds only NaN, or its mask covers none of it.")
+    if math.isinf(extremes[0]) or math.isinf(extremes[1]):
+        raise InputError(f"{label} holds infinite values. Mark missing values with NaN.")
     typical = typical_values(image)
     if image.ndim > 1 and not any(np.ptp(channel) for channel in typical):
         raise InputError(f"{label} is constant, so it has nothing to align. Leave it out.")
     pooled = np.concatenate(typical[:3] if image.grid.frame == "picture" else typical)
-    low = float(pooled.min())
-    return low, float(pooled[pooled >= pooled.mean()].mean()) if np.ptp(pooled) else low + 1
+    low, bright = float(pooled.min()), pooled[pooled * len(pooled) > pooled.sum()]
+    high = float(bright.sum()) / len(bright) if len(bright) else low
+    return Values((low, high if high > low else low + 1), extremes, np.count_nonzero(values != values))
 
 
 def precision(intensities: tuple[float, float]) -> np.dtype:
@@ -56,5 +69,5 @@ def median_range(ranges: Sequence[tuple[float, float]]) -> tuple[float, float]:
     return ranges[np.argsort(np.ptp(ranges, axis=1), kind="stable")[(len(ranges) - 1) // 2]]
 
 
-def rescaled(values: np.ndarray, own: tuple[float, float], common: tuple[float, float]) -> np.ndarray:
+def rescaled(values: Any, own: tuple[float, float], common: tuple[float, float]) -> Any:
     return (values - own[0]) * ((common[1] - common[0]) / (own[1] - own[0])) + common[0]

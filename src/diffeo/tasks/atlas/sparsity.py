@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from diffeo.errors import InputError
 from diffeo.solvers.fista import norms
-from diffeo.spaces.space import Space
+from diffeo.tasks.atlas.ladder import handed_to
 from diffeo.tasks.atlas.study import Free, Model, Study
 from diffeo.tasks.atlas.thinning import norm_axes, thin
 
@@ -18,7 +18,6 @@ _KEPT_A_STEP = 0.72
 _MANY_GROUPS = 150  # Beyond this, each step halves them.
 _MOST_DOUBLINGS = 20
 _BISECTIONS = 5
-_HANDING_ERROR = 0.15  # As a share of the scale. An exact fit has large momenta that cancel.
 _PAST_THE_KNEE = 1.05
 _WORTH_OF_FIT = 2.0
 _MOST_WORSENING = 4.0  # Of a residual that is above the noise.
@@ -35,14 +34,6 @@ class Candidate(NamedTuple):
     @property
     def residual(self) -> float:
         return float(np.mean(self.model.losses))
-
-
-def handed_to(sparse: Space, model: Model, nodes: Any) -> Model:
-    """`model` in a space with fewer points, with fields that are near to the old ones at `nodes`."""
-    nodes = np.asarray(nodes, model.params.dtype)
-    velocities = model.space.velocity(model.params, nodes)
-    params = sparse.condition(nodes, velocities, (_HANDING_ERROR * sparse.scale) ** 2)
-    return replace(model, space=sparse, params=params)
 
 
 class Sparsifier:
@@ -119,8 +110,8 @@ class Sparsifier:
         weight, thinned = thin(study, last.model, self._penalty, self._first_weight(last.model), target)
         if thinned is not None and last.model.space.geometry is not None:
             # The penalty has shrunk the parameters, so the refit starts from the warps as they were.
-            before = replace(last.model, history=thinned.history)
-            thinned = handed_to(thinned.space, before, before.space.geometry)
+            space, params = last.model.space, last.model.params
+            thinned = replace(thinned, params=handed_to(thinned.space, space, params, space.geometry))
         return self._noted(weight, thinned)
 
     def _by_bisection(self, target: int) -> Candidate | None:

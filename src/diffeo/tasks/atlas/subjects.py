@@ -48,11 +48,12 @@ class Subject:
         return self.grid and self.unposed(self.grid)
 
     @property
-    def value_range(self) -> np.ndarray:
+    def value_range(self) -> list[float]:
         """The least and greatest value, as loaded."""
-        return rescaled(
-            np.array(self.extremes), self.intensities, self.common_intensities or self.intensities
-        )
+        return [
+            rescaled(end, self.intensities, self.common_intensities or self.intensities)
+            for end in self.extremes
+        ]
 
     def load(self) -> Data:
         data = loaded(self.source)

@@ -15,8 +15,8 @@ from diffeo.data.image import Image
 from diffeo.data.shape import Shape
 from diffeo.errors import DiffeoError, InputError
 from diffeo.io.folders import names_of, subjects_in
-from diffeo.kernels.devices import to_host
-from diffeo.tasks.atlas.intensity import intensity_range
+from diffeo.kernels.devices import on_gpu, to_host
+from diffeo.tasks.atlas.intensity import inspect_values
 from diffeo.tasks.atlas.pixels import in_world_of
 from diffeo.tasks.atlas.subjects import Subject, absolute, loaded, masked
 from diffeo.tasks.journal import describe
@@ -39,7 +39,7 @@ def survey(
     ]
     # Subjects in memory are checked where they are.
     files = [entry for entry in entries if isinstance(entry[0], Path)]
-    pieces = min(len(files), workers.pieces(is_heavy=True))
+    pieces = min(len(files), workers.pieces())
     checked = workers.map(_inspect_all, [(files[k::pieces], None) for k in range(pieces)])
     checked.append(_inspect_all([entry for entry in entries if not isinstance(entry[0], Path)], grid))
     by_index = {index: outcome for piece in checked for index, outcome in piece.items()}
@@ -131,7 +131,7 @@ def _inspect_all(entries: list[tuple[Any, Any, int]], grid: Grid | None) -> dict
 
 def _inspect(source: Any, mask: Any, index: int, grid: Grid | None) -> Subject:
     data = as_data(loaded(source), f"subjects[{index}]", grid)
-    if isinstance(data, Image):
+    if isinstance(data, Image) and on_gpu(data.array):
         data = data.replace(array=to_host(data.array))
     name = data.name or str(index)
     label = _label(source, name)
@@ -149,10 +149,7 @@ def _inspect(source: Any, mask: Any, index: int, grid: Grid | None) -> Subject:
         return Subject(
             *facts, grid, data.bounds, len(data.points), int((~data.present).sum()), labels=data.labels
         )
-    counted = data if mask is None else masked(data, mask)
-    intensities = intensity_range(counted, label)
-    extremes = float(np.nanmin(counted.array)), float(np.nanmax(counted.array))
-    missing = int(np.isnan(counted.array).sum())
+    intensities, extremes, missing = inspect_values(data if mask is None else masked(data, mask), label)
     return Subject(
         *facts, grid, known_span(data), data.grid.size, missing, data.n_channels, intensities, extremes, mask
     )
