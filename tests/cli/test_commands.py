@@ -109,6 +109,17 @@ def test_register_then_apply_and_export(run, blobs):
     assert PIL.Image.open("warp.gif").n_frames > 5
 
 
+def test_landmarks_from_a_table_and_from_tps_meet_on_their_pictures(run, blobs):
+    moving, fixed = (
+        np.array([[18, 9], [12, 6], [6, 9], [12, 14]]),
+        np.array([[16, 9], [12, 4], [8, 9], [12, 15]]),
+    )
+    diffeo.write("a.csv", diffeo.Shape(moving))
+    Path("b.tps").write_text("LM=4\n" + "".join(f"{x} {19 - y}\n" for x, y in fixed) + "SCALE=0.01\n")
+    run(f"register {blobs}/blob1.png {blobs}/blob8.png --landmarks a.csv b.tps --space lddmm -o out")
+    np.testing.assert_allclose(diffeo.read("out/warp.diffeo")(moving), fixed, atol=0.7)
+
+
 def test_an_atlas_of_a_table_of_series(run):
     times = np.linspace(0, 1, 50)
     curves = [np.exp(-(((times - centre) / 0.1) ** 2)) for centre in (0.4, 0.6, 0.5, 0.45, 0.55)]

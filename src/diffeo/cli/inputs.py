@@ -46,6 +46,15 @@ def pair(moving: Path, fixed: Path, reading: Reading) -> tuple[Data, Data]:
     return placed(first, moving, grid_of(second)), placed(second, fixed, grid_of(first))
 
 
+def landmarks_on(image: Data, path: Path, reading: Reading) -> Data:
+    """Landmarks in the world of `image`. On a picture, TPS counts unscaled pixels upwards from the bottom."""
+    grid = grid_of(image)
+    if not (formats.suffix_of(path) == ".tps" and grid and grid.frame == "picture" and grid.ndim == 2):
+        return io.read_data(path, **reading.given)
+    shape = io.read_data(path, **reading.given | {"scale": False})
+    return shape.replace(points=np.asarray(shape)[:, :2] * [1, -1] + [0, grid.shape[0] - 1])
+
+
 def mask(path: Path | None, subjects: Sequence[Path | Data] = ()) -> Any:
     """One mask, or one from a folder for each subject."""
     if path is None:

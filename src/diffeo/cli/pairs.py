@@ -46,9 +46,11 @@ def register(
     names = (r"report\.html", r"warp\.diffeo", f"warped{ANY_SUFFIX}")
     with ResultFolder(output, "register", names, overwrite, [moving, fixed]) as folder:
         data = inputs.pair(moving, fixed, reading)
-        parts: Any = (
-            data if landmarks is None else map(list, zip(data, inputs.pair(*landmarks, reading), strict=True))
-        )
+        parts: Any = data
+        if landmarks is not None:
+            parts = [
+                [d, inputs.landmarks_on(d, path, reading)] for d, path in zip(data, landmarks, strict=True)
+            ]
         with display.progress() as progress:
             result = diffeo.register(
                 *parts,

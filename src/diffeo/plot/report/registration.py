@@ -1,5 +1,6 @@
 """The report of a registration."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,7 +26,11 @@ _PROBES = 20_000
 def registration_page(result: "Registration") -> Page:
     parts = list(zip(*map(_parts, (result.moving, result.warped, result.fixed)), strict=True))
     moving, warped, fixed = parts[0]
+    if isinstance(fixed, Image):  # Landmarks that go with a picture are shown the same way up.
+        parts[1:] = [tuple(_in_frame(thing, fixed.grid.frame) for thing in part) for part in parts[1:]]
     view = page.views_of([moving])[0]
+    comparisons = [_comparison(result, *part) for part in parts]
+    comparisons[1:] = [replace(c, title=f"Part {k}") for k, c in enumerate(comparisons[1:], 2)]
     measure, before = _agreement(moving, fixed)
     facts = page.space_facts(result.space) | {
         "Pose": page.pose_name(result.align),
@@ -37,13 +42,17 @@ def registration_page(result: "Registration") -> Page:
         f"From {page.describe(moving)} to {page.describe(fixed)}, by the {page.loss_name(result.loss)} loss. "
         + page.ending(result.converged),
         facts,
-        [*(_comparison(result, *part) for part in parts), _deformation(result, view, moving)],
+        [*comparisons, _deformation(result, view, moving)],
         page.warnings(result.ignored),
     )
 
 
 def _parts(data: Any) -> tuple[Data, ...]:
     return data if isinstance(data, tuple) else (data,)
+
+
+def _in_frame(thing: Data, frame: str) -> Data:
+    return thing.replace(frame=frame) if isinstance(thing, Shape) else thing
 
 
 def _agreement(moving: Any, fixed: Any) -> tuple[str, float]:
