@@ -37,6 +37,11 @@ def test_warps_tell_apart_what_means_cannot(rng):
     assert [atlas.template.grid.shape for atlas in model.atlases_] == [(60,), (60,)]
 
 
+def test_a_large_offset_changes_nothing(rng):
+    signals, labels = bumps(40, rng)
+    assert NearestAtlas().fit(1e9 + signals[:20], labels[:20]).score(1e9 + signals[20:], labels[20:]) >= 0.95
+
+
 def test_gaps_channels_short_series_and_a_class_of_one(rng):
     signals, labels = bumps(13, rng)
     signals[12], labels[12] = 0.5, "nil"

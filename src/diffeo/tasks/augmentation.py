@@ -17,7 +17,7 @@ from diffeo.errors import InputError
 from diffeo.kernels.threads import parallel_map, serial_blas
 from diffeo.losses import SSD
 from diffeo.spaces.space import Space
-from diffeo.tasks.choices import choose_family, sample_spacing
+from diffeo.tasks.choices import choose_family, choose_precision, sample_spacing
 from diffeo.tasks.pca import Modes, pca
 from diffeo.tasks.sketches import Sketches
 
@@ -144,7 +144,7 @@ def learn_augmentation(
         surplus = max(1.0, samples_a_detail / _TELLING_SAMPLES) ** space.ndim
         noise_variance = surplus * SSD().noise_variance([image for group in groups for image in group])
     variance = checks.positive(noise_variance, "noise_variance")
-    found = [_within_class(group, space, neighbours, variance) for group in groups]
+    found = parallel_map(lambda group: _within_class(group, space, neighbours, variance), groups)
     pooled = np.concatenate(found)
     if len(pooled) == 0:
         raise InputError("No class has two images, so there is no deformation to learn from.")
@@ -190,10 +190,9 @@ def _within_class(images: Sequence[Image], space: Space, neighbours: int, varian
 
     if len(images) < 2:
         return np.empty((0, *space.shape), np.float32)
-    sketches = Sketches(images, space.scale)
-    distances = squareform(pdist([image.array.ravel() for image in sketches.finest]))
+    sketches = Sketches(images, space.scale, choose_precision(images))
+    distances = squareform(pdist(sketches.finest.reshape(len(images), -1)))
     np.fill_diagonal(distances, np.inf)
     nearest = distances.argsort(axis=1, kind="stable")[:, : min(neighbours, len(images) - 1)]
-    return np.concatenate(
-        parallel_map(lambda k: sketches.fit(space, images[k], nearest[k], variance), range(len(images)))
-    )
+    rows = np.arange(len(images)).repeat(nearest.shape[1])
+    return sketches.register(rows, sketches, nearest.ravel(), space, variance)

@@ -26,7 +26,7 @@ def _shares_as_far(newcomers: np.ndarray, members: np.ndarray) -> np.ndarray:
     """With each newcomer among the members, the share at least as far from the mean by Mahalanobis distance.
 
     The mean variance is added in every direction, since a few subjects cannot span them all. The members are
-    centred, and their scatter is diagonal. A newcomer adds one rank, which Sherman-Morrison's formula inverts.
+    centred, and their scatter is diagonal. A newcomer adds one rank, so Sherman-Morrison inverts the sum.
     """
     count, squares = len(members) + 1, members**2
     kept = len(members) / count  # Of a newcomer's offset. The rest moves the mean.
