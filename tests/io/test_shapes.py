@@ -42,7 +42,7 @@ def test_plane_curves_come_back(tmp_path, suffix):
 def test_polygons_and_polylines_are_split(tmp_path, saved):
     obj = saved("a.obj", "v 0 0 0\nv 1 0 0\nv 1 1 0 # corner\nv 0 1 0\nvt 0 0\nf 1/1 2/1 -2/1 -1/1\n")
     assert diffeo.read(obj).cells.tolist() == [[0, 1, 2], [0, 2, 3]]
-    mixed = "OFF 5 2 0\n0 0 1\n1 0 0\n1 1 0\n0 1 0\n2,5 2 2\n4 0 1 2 3 255 0 0\n3 1 2 4\n"
+    mixed = "OFF5 2 0\n0 0 1\n1 0 0\n1 1 0\n0 1 0\n2,5 2 2\n4 0 1 2 3 255 0 0\n3 1 2 4\n"
     assert diffeo.read(saved("a.off", mixed)).cells.tolist() == [[0, 1, 2], [0, 2, 3], [1, 2, 4]]
     pyvista.MultipleLines(TETRAHEDRON.points).save(tmp_path / "a.vtk")
     assert diffeo.read(tmp_path / "a.vtk").cells.tolist() == [[0, 1], [1, 2], [2, 3]]

@@ -14,7 +14,7 @@ from diffeo.io.reading import Options, read_text
 from diffeo.io.shapes.meshes import in_three_dimensions, mesh_shape
 
 _OBJ_LINE = re.compile(r"^[ \t]*([vfl][ \t].*)", re.MULTILINE)
-_OFF_HEADER = re.compile(r"\s*\w*OFF\s+(\d+)[ \t]+(\d+).*", re.IGNORECASE)
+_OFF_HEADER = re.compile(r"\s*\w*OFF\s*(\d+)[ \t]+(\d+).*", re.IGNORECASE)
 
 
 def read(path: Path, options: Options) -> list[Data]:

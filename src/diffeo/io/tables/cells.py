@@ -38,7 +38,8 @@ def read_cells(path: Path, sheet: str | None) -> Cells:
     flat = _tidied(flat)
     if not any(flat):
         raise InputError("The table is empty.")
-    lines, counts = np.flatnonzero(lengths) + 1, np.compress(lengths, lengths)
+    lines = np.flatnonzero(lengths) + 1
+    counts = np.array(lengths)[lines - 1]
     limits.TABLE_CELLS.check(len(lines) * counts.max(), "The table")
     texts = np.full((len(lines), counts.max()), "", object)
     texts[np.arange(counts.max()) < counts[:, None]] = np.array(flat, object)
