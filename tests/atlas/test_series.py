@@ -89,3 +89,8 @@ def test_one_constant_series_is_kept_but_all_are_refused(signals):
     assert np.isfinite(atlas.params).all()
     with pytest.raises(DiffeoError, match="constant"):
         diffeo.build_atlas(np.ones((3, 20)))
+
+
+def test_the_template_of_rising_curves_rises():
+    curves = [level + 100 * TIMES**power for level, power in zip([0, 9, -7] * 3, POWERS, strict=True)]
+    assert (np.diff(diffeo.build_atlas(curves).template.array) > 0).all()

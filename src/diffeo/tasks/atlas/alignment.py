@@ -13,6 +13,7 @@ from diffeo.spaces.space import Space
 from diffeo.tasks.atlas.cohort import Cohort
 from diffeo.tasks.atlas.ladder import Ladder
 from diffeo.tasks.atlas.levels import Level, Levels
+from diffeo.tasks.atlas.placing import first_params
 from diffeo.tasks.atlas.study import Model, Study
 from diffeo.tasks.atlas.tally import Tally
 from diffeo.tasks.atlas.template import template_values
@@ -37,7 +38,7 @@ def encode(levels: Levels, last: Space, noise_variance: float) -> np.ndarray:
     widens = isinstance(template, Image) and last.geometry is not None
     ladder = Ladder(levels, last, last.for_data([template], levels.scale) if widens else None)
     space = ladder.first()
-    params = np.zeros((len(levels.subjects), *space.shape), np.float32)
+    params = first_params(levels, template, space)
     for coarsening in levels.coarsenings:
         space, params = ladder.down_to(coarsening, space, params, template)
         level, iterations = levels.at(coarsening), _THOROUGH if coarsening == 1 else _BRIEF

@@ -25,7 +25,7 @@ from diffeo.tasks.atlas.intensity import inspect_values
 from diffeo.tasks.atlas.levels import Levels
 from diffeo.tasks.atlas.methods import choose_method
 from diffeo.tasks.atlas.options import Options
-from diffeo.tasks.atlas.pixels import in_world_of
+from diffeo.tasks.atlas.pixels import has_colours, in_world_of
 from diffeo.tasks.atlas.result import Atlas
 from diffeo.tasks.atlas.start import first_template, value_type
 from diffeo.tasks.atlas.subjects import Subject, loaded
@@ -73,7 +73,8 @@ def build_atlas(
         max_points: A budget of control points, in place of a weight.
         penalty: "points" takes one norm for each control point across all subjects, and then fits again
             without it. "momenta", the paper's, takes one for each subject and point, and has no refit.
-        loss: A name or a `Loss`. "auto" suits the data.
+        loss: A name or a `Loss`. For images, "auto" is local correlation, but SSD for signals, small images,
+            figures on a plain ground, and whenever `noise_variance` is given.
         mask: The part of the images that counts: one for all subjects, or a list.
         align: The pose removed first: "none", "rigid", "similarity" or "affine".
         scale: The finest kernel width or cell side, in world units.
@@ -89,7 +90,7 @@ def build_atlas(
         progress: Called with a `Progress` after each iteration.
     """
     settings = space, sparsity, max_points, penalty, loss, align, scale, noise_variance, template_width
-    options = Options(*settings, move_points, iterations, device)
+    options = Options(*settings, move_points, iterations, device, template is not None)
     progress = progress or (lambda _: None)
     workers = workers_for(client, device)
     progress(Progress("Reading", 0, 1))
@@ -103,7 +104,7 @@ def build_atlas(
         raise InputError(f"space is {space.ndim}-dimensional, but each subject is a {group[0].kind}.")
     overlay = frame.overlay(group) if align == "auto" and not isinstance(space, Space) else "none"
     align = choose_align(align, examples, atlas=True) if overlay == "none" else overlay
-    loss = default_loss(examples) if isinstance(loss, str) and loss == "auto" else loss
+    loss = default_loss(examples, noise_variance) if isinstance(loss, str) and loss == "auto" else loss
     pose_loss = choose_loss(loss, examples)
     if isinstance(pose_loss, Landmarks):
         check_landmark_counts(group, start)
@@ -143,11 +144,7 @@ def _finest_space(options: Options, template: Data) -> tuple[Space, float]:
 def _checked_template(template: Any, subject: Subject) -> Data:
     data = as_data(loaded(template), "template", subject.grid)
     like = subject.load()
-    if (
-        isinstance(data, Image)
-        and data.grid.frame == "picture"
-        and 0 < max(data.n_channels, subject.channels) <= 4
-    ):
+    if isinstance(data, Image) and has_colours(data.grid, max(data.n_channels, subject.channels)):
         data = with_colours(data, subject.channels or data.n_channels)
     channels = [getattr(item, "n_channels", None) for item in (data, like)]
     if data.ndim != like.ndim or channels[0] != channels[1]:

@@ -31,12 +31,15 @@ def default_scale(family: type[Space], template: Data) -> float:
     return max(finest, float(sample_spacing(template) * side / details))
 
 
-def default_loss(examples: Sequence[Any]) -> str:
-    """For images, SSD where their values can be compared as they are, and else local correlation."""
+def default_loss(examples: Sequence[Any], noise_variance: float | None) -> str:
+    """For images, SSD where their values can be compared as they are, and else local correlation.
+
+    A noise variance is in squared values, so whoever gives one means SSD.
+    """
     if not isinstance(examples[0], Image):
         return "auto"
     are_simple = examples[0].ndim == 1 or all(max(image.grid.shape) <= SMALL_SIDE for image in examples)
-    return "ssd" if are_simple or _are_figures_on_one_ground(examples) else "lncc"
+    return "ssd" if noise_variance or are_simple or _are_figures_on_one_ground(examples) else "lncc"
 
 
 def default_noise_variance(loss: Loss, examples: Sequence[Data], template: Data, space: Space) -> float:

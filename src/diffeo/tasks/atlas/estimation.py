@@ -1,7 +1,7 @@
 """The order of an atlas's stages: coarse to fine, then sparse, then polished."""
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -106,7 +106,8 @@ class Estimation:
         for coarsening in self._levels.coarsenings:
             space, params = ladder.down_to(coarsening, model.space, model.params, model.template)
             study = self._method.study(self._levels.at(coarsening), space)
-            model = self._method.on_level(study, replace(model, space=space, params=params))
+            begin = self._method.on_level if model.history else partial(self._method.opened, self._levels)
+            model = begin(study, replace(model, space=space, params=params))
             held = replace(
                 study, free=study.free._replace(geometry=False), slack=ladder.slack(coarsening, space)
             )

@@ -16,7 +16,11 @@ _HANDING_ERROR = 0.15  # As a share of the scale. An exact fit has large momenta
 def handed_to(sparse: Space, space: Space, params: np.ndarray, nodes: Any) -> np.ndarray:
     """Parameters in `sparse` whose fields are near to those of `params` at `nodes`."""
     nodes = np.asarray(nodes, params.dtype)
-    return sparse.condition(nodes, space.velocity(params, nodes), (_HANDING_ERROR * sparse.scale) ** 2)
+    return fitted_to(sparse, nodes, space.velocity(params, nodes))
+
+
+def fitted_to(space: Space, nodes: np.ndarray, velocities: np.ndarray) -> np.ndarray:
+    return space.condition(nodes, velocities, (_HANDING_ERROR * space.scale) ** 2)
 
 
 class Ladder(NamedTuple):

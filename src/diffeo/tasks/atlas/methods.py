@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from diffeo.data.image import Image
+from diffeo.data.pyramid import shrink
+from diffeo.kernels.devices import to_host
 from diffeo.losses import SSD
 from diffeo.progress import Listener
 from diffeo.spaces.space import Space
@@ -11,7 +13,9 @@ from diffeo.tasks.atlas.alignment import fit_apart, recentred
 from diffeo.tasks.atlas.averaging import Mean, mean_of
 from diffeo.tasks.atlas.fitting import fit_together
 from diffeo.tasks.atlas.levels import Level, Levels
+from diffeo.tasks.atlas.objective import measured_losses
 from diffeo.tasks.atlas.options import Options
+from diffeo.tasks.atlas.placing import first_params
 from diffeo.tasks.atlas.study import Free, Model, Study
 from diffeo.tasks.atlas.template import in_basis, resampled
 from diffeo.tasks.journal import Journal
@@ -57,6 +61,10 @@ class Method:
             else self._with_template(exact, model, self._mean(exact, model).image)
         )
 
+    def opened(self, levels: Levels, study: Study, model: Model) -> Model:
+        """The model from which the coarsest level begins, given one whose warps are the identity."""
+        return self.on_level(study, model)
+
     def _mean(self, study: Study, model: Model) -> Mean:
         return Mean(*self.journal.once(lambda: mean_of(study.level.subjects, model.space, model.params)))
 
@@ -90,9 +98,27 @@ class Averaging(Method):
             model = recentred(model)
         return self._with_template(exact, model, self._mean(exact, model).image)
 
+    def opened(self, levels: Levels, study: Study, model: Model) -> Model:
+        reference: Any = model.template
+        model, cohort = self.on_level(study, model), study.cohort
+        if reference.ndim == 1:
+            return model
+        if not self.options.has_template:
+            # The mean holds a ghost of each image, to which that would cling. So the most typical one leads.
+            typical = int(measured_losses(study, model).argmin())
+            [reference] = cohort.shelf.load(range(typical, typical + 1), None, cohort.view.dtype)
+            reference = reference.replace(array=to_host(reference.array), name="template")
+            coarse: Any = cohort.template
+            small = shrink(reference, cohort.view.spacing or 0.0)
+            model = self._with_template(study, model, resampled(small, coarse.grid))
+        params = self.journal.once(lambda: first_params(levels, reference, model.space))
+        return replace(model, params=params)
+
     def _around_mean(self, study: Study, model: Model) -> Model:
-        # To first order this keeps the mean warp at the identity, so that the template cannot drift.
-        model = replace(model, params=model.params - model.params.mean(axis=0))
+        """The first round keeps the template and the warps that `opened` gave it."""
+        if model.history:
+            # To first order this keeps the mean warp at the identity, so that the template cannot drift.
+            model = replace(model, params=model.params - model.params.mean(axis=0))
         mean = self._mean(study, model)
         if (
             mean.variance > 0

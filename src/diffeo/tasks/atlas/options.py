@@ -26,6 +26,7 @@ class Options:
     move_points: bool
     iterations: int
     device: str
+    has_template: bool
 
     def __post_init__(self) -> None:
         if not isinstance(self.space, Space):

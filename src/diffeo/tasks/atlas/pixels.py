@@ -11,6 +11,11 @@ def counts_samples(grid: Grid | None) -> bool:
     return grid is not None and (_is_bare(grid) or (grid.ndim == 2 and grid == Grid.picture(grid.shape)))
 
 
+def has_colours(grid: Grid | None, channels: int) -> bool:
+    """Whether the channels are a picture's grey, RGB or RGBA, which can be turned into each other."""
+    return grid is not None and grid.frame == "picture" and channels <= 4
+
+
 def in_world_of(grid: Grid, other: Grid | None) -> Grid:
     """Where samples that lie on `grid` go when they are used with those on `other`.
 

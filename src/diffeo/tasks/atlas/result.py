@@ -27,7 +27,7 @@ from diffeo.tasks.atlas.alignment import encode
 from diffeo.tasks.atlas.estimation import Estimate
 from diffeo.tasks.atlas.intensity import common_range, median_range
 from diffeo.tasks.atlas.levels import Levels
-from diffeo.tasks.atlas.pixels import counts_samples
+from diffeo.tasks.atlas.pixels import counts_samples, has_colours
 from diffeo.tasks.atlas.subjects import Subject
 from diffeo.tasks.atlas.survey import check_landmark_counts, survey
 from diffeo.tasks.pca import Modes, pca
@@ -52,7 +52,7 @@ class Atlas(Storable, kind="atlas"):
         ignored: `(n,)`: how many missing values or landmarks were left out.
         sparsity: The penalty's weight.
         sparsity_curve: A row of weight, number of control points and mean residual for each model tried.
-        history: The objective after each iteration, through all stages.
+        history: The objective after each iteration or round, through all stages. Its weights change between them.
     """
 
     template: Data
@@ -191,12 +191,8 @@ class Atlas(Storable, kind="atlas"):
         template = self.template
         kind = f"{template.ndim}D {type(template).__name__.lower()}"
         channels = getattr(template, "n_channels", 0)
-        are_pictures = (
-            subject.grid is not None
-            and subject.grid.frame == "picture"
-            and max(channels, subject.channels) <= 4
-        )
-        if subject.kind != kind or not (subject.channels == channels or are_pictures):
+        fits = subject.channels == channels or has_colours(subject.grid, max(channels, subject.channels))
+        if subject.kind != kind or not fits:
             raise InputError(f"{subject.name} is a {subject.kind} unlike the atlas's template, {template!r}.")
         is_foreign = subject.grid is not None and common_range(
             [subject.intensities, self.intensities], subject.grid

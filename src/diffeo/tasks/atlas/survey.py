@@ -17,7 +17,7 @@ from diffeo.errors import DiffeoError, InputError
 from diffeo.io.folders import names_of, subjects_in
 from diffeo.kernels.devices import on_gpu, to_host
 from diffeo.tasks.atlas.intensity import inspect_values
-from diffeo.tasks.atlas.pixels import in_world_of
+from diffeo.tasks.atlas.pixels import has_colours, in_world_of
 from diffeo.tasks.atlas.subjects import Subject, absolute, loaded, masked
 from diffeo.tasks.journal import describe
 from diffeo.tasks.poses.spans import known_span
@@ -159,7 +159,7 @@ def _misfits(subjects: list[Subject]) -> list[str]:
     """What is wrong with each subject that is unlike most."""
 
     def sort_of(subject: Subject) -> str:
-        if subject.grid is None or (subject.grid.frame == "picture" and subject.channels <= 4):
+        if subject.grid is None or has_colours(subject.grid, subject.channels):
             return subject.kind
         return subject.kind + (f" with {subject.channels} channels" if subject.channels > 1 else "")
 
