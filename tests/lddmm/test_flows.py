@@ -25,6 +25,15 @@ def test_rough_momenta_hold_the_tolerance_both_ways(scattered, rough, around, re
     assert largest_error(space, warp.inverse(points), back) < space.tolerance
 
 
+@pytest.mark.parametrize("ndim", [1, 2, 3])
+def test_a_few_points_hold_the_tolerance_with_or_without_a_check(scattered, rough, around, reference, ndim):
+    space = scattered(6, ndim, 3)
+    momenta, points = np.stack([rough(space, speed) for speed in (0.2, 0.6, 1.0, 2.5)]), around(space, 40)
+    for row, moved in zip(momenta, space.exp(momenta)(points), strict=True):
+        assert largest_error(space, moved, reference(space, row, points)[0]) < space.tolerance
+        np.testing.assert_array_equal(moved, space.exp(row)(points))
+
+
 @pytest.mark.parametrize("tolerance", [1e-4, 1e-7, 1e-10])
 def test_tight_tolerances_hold_in_float64(scattered, rough, around, reference, tolerance):
     space = scattered(12, 2, 3, tolerance=tolerance)

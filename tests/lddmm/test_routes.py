@@ -15,6 +15,7 @@ UNEVEN = diffeo.Grid.from_axes(40 + 12 * np.linspace(0, 1, 120) ** 1.5, np.linsp
 ROUTES = {
     "direct": (20, 2, 4, 50, {"DirectGeodesic", "DirectCarrier"}),
     "culled": (400, 2, 60, 100, {"DirectGeodesic", "DirectCarrier"}),
+    "many points, direct": (12, 2, 3, 20_000, {"DirectGeodesic", "DirectCarrier"}),
     "own points": (60, 2, 5, None, {"DirectGeodesic"}),
     "mesh": (100, 2, 6, 3000, {"DirectGeodesic", "MeshCarrier"}),
     "mesh geodesic": (700, 2, 4, 2000, {"MeshGeodesic", "MeshCarrier"}),
@@ -142,6 +143,21 @@ def test_legs_give_the_same_result_as_one_trail(case, rough, monkeypatch, name):
     monkeypatch.setattr(transport, "_FLOATS_PER_LEG", 1)
     for found, whole in zip(results(), expected, strict=True):
         np.testing.assert_allclose(found, whole, atol=1e-5 * abs(whole).max())
+
+
+def test_each_row_may_have_points_of_its_own(case, rough, around):
+    space, _ = case("culled", np.float32)
+    momenta, points = (
+        np.stack([rough(space, 0.6), rough(space, 0.9)]),
+        np.stack([around(space, 90), around(space, 90)]),
+    )
+
+    def results(rows):
+        moved, pullback = space.exp(momenta[rows]).vjp(points[rows])
+        return moved, space.velocity(momenta[rows], points[rows]), *pullback(np.cos(moved))
+
+    for together, alone in zip(results(slice(None)), results(1), strict=True):
+        np.testing.assert_array_equal(together[1], alone)
 
 
 def test_a_row_that_blows_up_leaves_the_others_alone(case, rough):

@@ -82,6 +82,15 @@ def test_projection_recovers_momenta(space, rng):
         np.testing.assert_allclose(space.project(points, space.velocity(momenta, points)), momenta, atol=3e-3)
 
 
+def test_projection_onto_very_many_scattered_control_points(around, rng):
+    space = diffeo.LDDMM(diffeo.Grid((41, 41)).points() + rng.uniform(-0.2, 0.2, (41 * 41, 2)), 1.0)
+    points = around(space, 6000)
+    velocities = space.velocity(rng.standard_normal(space.shape, np.float32), points)
+    assert (
+        space.velocity(space.project(points, velocities), points) - velocities
+    ).std() < 2e-3 * velocities.std()
+
+
 @pytest.mark.parametrize("noise_variance", [0.0, 0.3])
 def test_conditioning_gives_the_gaussian_mean(space, table, rng, noise_variance):
     points, wanted = space.control_points[::7][:4] + 0.4, rng.standard_normal((4, 2))

@@ -13,7 +13,7 @@ from diffeo.kernels.lanes import LANES, call_llvm, in_lanes, llvm_suffix, on_cpu
 from diffeo.kernels.launch import Kernel
 from diffeo.kernels.states import load_items, store_items
 from diffeo.kernels.teams import in_teams, own_share, team_total
-from diffeo.kernels.tiles import next_run
+from diffeo.kernels.tiles import next_point, next_run
 from diffeo.kernels.vectors import Vector, add_scaled, dot, like, scale, subtract
 
 SHARES = LANES // 2  # Partial sums for each reaction: the lanes are folded once, which halves the stores.
@@ -62,8 +62,9 @@ def field_at(
     velocity = moment = (zero, zero, zero)
     stop, count = 0, sources.shape[3]
     while stop < count:
-        start, stop = next_run(boxes, row, state, x, stop, count, ndim)
-        for j in own_share(start, stop):
+        start, stop, picked, turns = next_run(boxes, sources, row, state, x, stop, ndim)
+        for turn in own_share(start, start + turns):
+            j, picked = next_point(picked, start, turn)
             offset = subtract(x, load_items(sources, row, state, 0, j, ndim))
             vector = load_items(vectors, row, vector_state, first, j, ndim)
             kernel = exp_minus(dot(offset, offset, ndim))

@@ -19,7 +19,7 @@ from diffeo.kernels.mesh import LatticeKernel, on_mesh, sloped, spread, stencil_
 from diffeo.kernels.runge_kutta import advanced, rate_weight, retreated, stage_by_stage, store_middle
 from diffeo.kernels.states import load_items, store_items
 from diffeo.kernels.teams import in_teams, own_share, team_total
-from diffeo.kernels.tiles import next_run
+from diffeo.kernels.tiles import next_point, next_run
 from diffeo.kernels.vectors import Vector, add, add_scaled, dot, like, scale, subtract
 
 
@@ -97,8 +97,9 @@ def _by_pairs(
     on_position = on_momentum = (zero, zero, zero)
     stop, count = 0, sources.shape[3]
     while stop < count:
-        start, stop = next_run(boxes, row, state, x, stop, count, ndim)
-        for j in own_share(start, stop):
+        start, stop, picked, turns = next_run(boxes, sources, row, state, x, stop, ndim)
+        for turn in own_share(start, start + turns):
+            j, picked = next_point(picked, start, turn)
             offset = subtract(load_items(sources, row, state, 0, j, ndim), x)
             other = load_items(sources, row, state, ndim, j, ndim)
             other_a = load_items(cotangents, row, state + 1, 0, j, ndim)

@@ -14,8 +14,9 @@ from diffeo.kernels.pulls import pull_by_pairs, pull_on_mesh, retreat_and_pull
 from diffeo.kernels.runge_kutta import rate_weight
 from diffeo.kernels.threads import parallel_map, thread_count
 from diffeo.spaces.lddmm.geodesic import Geodesic
-from diffeo.spaces.lddmm.layout import PAIR_NANOSECONDS, boxes_around
+from diffeo.spaces.lddmm.layout import PAIR_NANOSECONDS
 from diffeo.spaces.lddmm.mesh import SPREAD_NANOSECONDS, Mesh
+from diffeo.spaces.lddmm.tiles import boxes_around
 
 _PAIRS_PER_PIECE = 100_000  # In each evaluation. Fewer are not worth a thread.
 _FEWEST_POINTS_PER_PIECE = 512

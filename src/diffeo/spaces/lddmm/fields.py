@@ -6,7 +6,8 @@ import numpy as np
 
 from diffeo.kernels.devices import Array, namespace
 from diffeo.kernels.gaussian_sums import sum_field
-from diffeo.spaces.lddmm.layout import PAIR_NANOSECONDS, Layout, boxes_around, interleaved
+from diffeo.spaces.lddmm.layout import PAIR_NANOSECONDS, Layout, interleaved
+from diffeo.spaces.lddmm.tiles import boxes_around
 
 
 def summed(layout: Layout, targets: Array, sources: Array, reach: float | None = None) -> Array:

@@ -4,11 +4,15 @@ import numpy as np
 
 from diffeo.kernels.threads import serial_blas
 from diffeo.spaces.lddmm.fields import field, field_adjoint, gram_product, kernel_matrix
-from diffeo.spaces.lddmm.gram import MOST_DENSE, Operator, dense_inverse_root
-from diffeo.spaces.lddmm.layout import Layout, tile_order
+from diffeo.spaces.lddmm.gram import Operator, dense_inverse_root, polynomial
+from diffeo.spaces.lddmm.layout import Layout
+from diffeo.spaces.lddmm.tiles import tile_order
 
-_MOST_TABLE = 2**23
+_FEW_POINTS = 400  # Control points for which tables are faster than iterations, whatever the problem.
+_MOST_POINTS, _MOST_TABLE = 1500, 2**24
+_LEAST_RIDGE = 1e-14  # Of a Gram matrix's largest row sum. Less would be lost in its rounding.
 _MOST_ITERATIONS = 200
+_DEGREE, _DAMPING = 8, 0.01  # Of the preconditioner for scattered control points.
 
 
 @serial_blas()
@@ -20,24 +24,39 @@ def fitted(
     Among equally good ones, a weight of 0 takes the least αᵀKα, and None the least αᵀα.
     """
     precision = float(np.finfo(velocities.dtype).eps)
-    is_small = layout.count <= MOST_DENSE and layout.count * len(points) <= _MOST_TABLE
     is_own = np.array_equal(points, layout.points.astype(points.dtype))
-    if is_own and (layout.separable or not is_small):
+    if _suits_tables(layout, len(points)) and not (is_own and layout.separable):
+        return _by_tables(layout, points, velocities, prior_weight, precision)
+    if is_own:
         return np.stack(
             [_interpolating(layout, row[None], prior_weight or 0.0, precision) for row in velocities]
         )
-    if not is_small:
-        return np.stack(
-            [_by_normal_equations(layout, points, row, prior_weight, precision) for row in velocities]
-        )
-    table = kernel_matrix(layout, points.astype(float))
-    root = None if prior_weight is None else dense_inverse_root(layout)
-    left, values, right = np.linalg.svd(table if root is None else table @ root, full_matrices=False)
-    # Directions that the points barely see would only magnify the velocities' rounding errors.
-    gains = values / (
-        values**2 + (prior_weight or 0.0) + (10 * precision * values[:1]) ** 2 * len(points) + 1e-30
+    return np.stack(
+        [_by_normal_equations(layout, points, row, prior_weight, precision) for row in velocities]
     )
-    momenta = right.T @ (gains[:, None] * (left.T @ velocities))
+
+
+def _suits_tables(layout: Layout, points: int) -> bool:
+    """Iterations converge fast on a lattice, which gives a preconditioner, and for a few handles."""
+    iterations_are_slow = layout.separable is None and 4 * points > layout.count
+    most = _MOST_POINTS if iterations_are_slow else _FEW_POINTS
+    return layout.count <= most and layout.count * points <= _MOST_TABLE
+
+
+def _by_tables(
+    layout: Layout, points: np.ndarray, velocities: np.ndarray, prior_weight: float | None, precision: float
+) -> np.ndarray:
+    """Ridge regression, through the smaller of the table's two Gram matrices."""
+    root = None if prior_weight is None else dense_inverse_root(layout)
+    table = kernel_matrix(layout, points.astype(float))
+    table = table if root is None else table @ root
+    is_tall = len(points) >= layout.count
+    gram = table.T @ table if is_tall else table @ table.T
+    # Directions that the points barely see would only magnify the velocities' rounding errors.
+    ridge = max((10 * precision) ** 2 * len(points), _LEAST_RIDGE) * abs(gram).sum(axis=1).max(initial=0)
+    gram[np.diag_indices_from(gram)] += (prior_weight or 0.0) + ridge + 1e-30
+    solved = np.linalg.solve(gram, table.T @ velocities if is_tall else velocities.astype(float))
+    momenta = solved if is_tall else table.T @ solved
     return momenta if root is None else root @ momenta
 
 
@@ -65,16 +84,33 @@ def _by_normal_equations(
         data_part = field_adjoint(layout, field(layout, momenta, points), points)
         return data_part + weight * gram_product(layout, momenta) if weight else data_part
 
-    inverse = None
+    def spectrum(values: np.ndarray) -> np.ndarray:
+        """Of `product`, if the points are spread evenly, given that of K."""
+        return values * ((share if share >= 1 else 0.0) * values + weight)
+
+    inverse, iterations = None, _MOST_ITERATIONS
     if layout.separable and (weight or share >= 1):  # Otherwise it would change which solution is found.
-        scale = share if share >= 1 else 0.0
-        inverse = layout.separable.function(
-            lambda values: 1 / ((values + 0.01) * (scale * (values + 0.01) + weight))
+        inverse = layout.separable.function(lambda values: 1 / spectrum(values + 0.01))
+    elif share >= 1:
+        inverse = _squared(
+            polynomial(layout, lambda values: spectrum(values + _DAMPING * values.max()) ** -0.5, _DEGREE)
         )
-    return _solved(product, field_adjoint(layout, velocities, points), inverse, precision)
+        iterations = int(iterations * share / (share + _DEGREE))  # For the same work.
+    return _solved(product, field_adjoint(layout, velocities, points), inverse, precision, iterations)
 
 
-def _solved(product: Operator, target: np.ndarray, inverse: Operator | None, precision: float) -> np.ndarray:
+def _squared(operator: Operator) -> Operator:
+    """Positive, as a preconditioner must be, however rough the approximation in `operator`."""
+    return lambda vectors: operator(operator(vectors))
+
+
+def _solved(
+    product: Operator,
+    target: np.ndarray,
+    inverse: Operator | None,
+    precision: float,
+    iterations: int = _MOST_ITERATIONS,
+) -> np.ndarray:
     from scipy.sparse.linalg import LinearOperator, cg
 
     def flat(operator: Operator) -> LinearOperator:
@@ -83,5 +119,5 @@ def _solved(product: Operator, target: np.ndarray, inverse: Operator | None, pre
 
         return LinearOperator((target.size,) * 2, apply, dtype=float)
 
-    options = {"rtol": precision**0.55, "maxiter": _MOST_ITERATIONS, "M": inverse and flat(inverse)}
+    options = {"rtol": precision**0.55, "maxiter": iterations, "M": inverse and flat(inverse)}
     return cg(flat(product), target.ravel().astype(float), **options)[0].reshape(target.shape[1:])

@@ -11,10 +11,13 @@ from diffeo.kernels import geodesic as kernels
 from diffeo.kernels.devices import Array, namespace
 from diffeo.kernels.launch import BLOCK
 from diffeo.kernels.tiles import enclose
-from diffeo.spaces.lddmm.layout import PAIR_NANOSECONDS, Layout, boxes_around, empty_boxes, no_boxes
+from diffeo.spaces.lddmm.layout import PAIR_NANOSECONDS, Layout
 from diffeo.spaces.lddmm.mesh import SPREAD_NANOSECONDS, Mesh
+from diffeo.spaces.lddmm.tiles import boxes_around, empty_boxes, no_boxes
 
 _FLOATS_TO_KEEP = 2**23
+# By the bytes of a float. The adjoint may skip other pairs than the sums did, which float64 would notice.
+_REACH_MARGINS = {4: 4, 8: 10}
 
 
 class Geodesic(ABC):
@@ -55,7 +58,7 @@ class Geodesic(ABC):
         if not self.layout.culls:
             return None
         largest = abs(self.states[:, 0, self.layout.ndim :]).max(axis=(1, 2)) * abs(self.time)
-        return 3 - math.log(self.tolerance) + 2 * self.xp.log1p(largest)
+        return _REACH_MARGINS[self.dtype.itemsize] - math.log(self.tolerance) + 2 * self.xp.log1p(largest)
 
     @cached_property
     def boxes(self) -> Array:

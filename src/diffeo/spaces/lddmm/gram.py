@@ -11,7 +11,7 @@ from diffeo.spaces.lddmm.layout import Layout
 
 Operator = Callable[[Array], Array]
 
-MOST_DENSE = 1000
+_MOST_DENSE = 1000
 # Points much closer than a width make K singular. Its eigenvalues are held above this share of the largest,
 # or the prior would draw huge momenta that cancel each other.
 _SPECTRAL_FLOOR = 1e-4
@@ -31,7 +31,7 @@ def dense_inverse_root(layout: Layout) -> np.ndarray:
     return (vectors * _inverse_root(eigenvalues)) @ vectors.T
 
 
-def _polynomial(layout: Layout, function: Operator, degree: int) -> Operator:
+def polynomial(layout: Layout, function: Operator, degree: int) -> Operator:
     """The product with Chebyshev's approximation to function(K), by Clenshaw's recurrence."""
     largest = 1.01 * float(gram_product(layout, np.ones((1, *layout.points.shape), np.float32)).max())
     series = np.polynomial.Chebyshev.interpolate(function, degree, domain=(0, largest)).coef.tolist()
@@ -51,17 +51,17 @@ def whitened(layout: Layout, noise: np.ndarray) -> np.ndarray:
     """K^(-1/2) times `(rows, count, ndim)` noise."""
     if layout.separable and layout.separable.is_full:
         return layout.separable.function(_inverse_root)(noise)
-    if layout.count <= MOST_DENSE:
+    if layout.count <= _MOST_DENSE:
         return dense_inverse_root(layout) @ noise
-    return _polynomial(layout, _inverse_root, degree=150)(noise.astype(np.float32)).astype(float)
+    return polynomial(layout, _inverse_root, degree=150)(noise.astype(np.float32)).astype(float)
 
 
 def preconditioner(layout: Layout) -> Operator:
     """The product with about (K + damping)⁻¹, which turns a gradient for momenta into one for velocities."""
     if layout.separable:
         return layout.separable.function(_damped_inverse)
-    if layout.count > MOST_DENSE:
-        return _polynomial(layout, _damped_inverse, degree=4)
+    if layout.count > _MOST_DENSE:
+        return polynomial(layout, _damped_inverse, degree=4)
     matrix = kernel_matrix(layout, layout.points)
     with serial_blas():
         inverse = np.linalg.inv(matrix + _DAMPING * matrix.sum(axis=1).max() * np.eye(layout.count))

@@ -16,7 +16,7 @@ from diffeo.spaces.lddmm.groups import Groups, grouped, in_groups
 from diffeo.spaces.lddmm.layout import Layout
 from diffeo.spaces.lddmm.mesh import MeshTooLargeError
 from diffeo.spaces.lddmm.steps import MOST_IN_FLOAT32, ample_steps, checked_steps, draft_steps
-from diffeo.spaces.lddmm.transport import carried, in_float32, own_flow
+from diffeo.spaces.lddmm.transport import carried, carried_in_order, in_float32, own_flow
 from diffeo.spaces.space import Flow
 
 _MOST_FOR_STEPS, _MOST_FOR_GEODESICS = 2**20, 2**16  # Numbers in momenta whose results are remembered.
@@ -143,7 +143,8 @@ class Integrator:
             except MeshTooLargeError:
                 if len(momenta) > 1:
                     return self._in_groups(None, momenta, points, steps, course)
-            return carried(DirectCarrier(geodesic, course.inverse), points, course.record)
+            carry = carried_in_order if self.layout.is_worth_sorting(points) else carried
+            return carry(DirectCarrier(geodesic, course.inverse), points, course.record)
 
         return own_flow(geodesic, points, by_carrier) if are_own[0] else by_carrier()
 

@@ -1,20 +1,22 @@
 """Between users' arrays and the kernels': lengths in kernel widths, components first, neighbours together."""
 
 import math
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from diffeo.kernels.devices import Array, namespace
-from diffeo.kernels.tiles import TILE, box_count, enclose
+from diffeo.kernels.tiles import TILE
 from diffeo.spaces.lddmm.mesh import radius
 from diffeo.spaces.lddmm.separable import Separable
+from diffeo.spaces.lddmm.tiles import tile_order
 
 PAIR_NANOSECONDS = 0.5
 _MANY = 300  # Control points from which it can pay to look for structure among them.
-_USUAL_REACH = 6.0  # Squared, in widths.
-_SAMPLED_TILES = 32
+_USUAL_REACH = 10.0  # Squared, in widths.
+_SAMPLED_PLACES = np.arange(1, 10) * 0.618 % 1  # Along the tiles: spread evenly, but in step with no lattice.
+_SAMPLED_POINTS = 10_000
 
 
 class Layout:
@@ -52,11 +54,12 @@ class Layout:
         """Roughly how many control points a sum takes for one point, from a sample of the tiles."""
         if not self.culls:
             return self.count
-        starts = np.arange(0, self.count, TILE)
-        low, high = (extreme.reduceat(self.positions, starts, axis=1) for extreme in (np.minimum, np.maximum))
-        some = slice(None, None, 1 + len(starts) // _SAMPLED_TILES)
-        gaps = np.maximum(low[:, None] - high[:, some, None], low[:, some, None] - high[:, None]).clip(0)
-        return self.count * float((np.square(gaps).sum(axis=0) < _USUAL_REACH).mean())
+        tiles = self.positions[:, : self.count // TILE * TILE].reshape(self.ndim, -1, TILE)
+        tiles = tiles[:, (tiles.shape[1] * _SAMPLED_PLACES).astype(int)]
+        points = self.positions[:, None, :: 1 + self.count // _SAMPLED_POINTS * 2]
+        gaps = points - points.clip(tiles.min(axis=2, keepdims=True), tiles.max(axis=2, keepdims=True))
+        shares = (np.square(gaps).sum(axis=0) < _USUAL_REACH).mean(axis=1)
+        return TILE + self.count * float(np.sort(shares)[len(shares) // 2])
 
     @cached_property
     def separable(self) -> Separable | None:
@@ -96,6 +99,10 @@ class Layout:
             self._constants[dtype] = tuple(map(dtype.type, origin)), dtype.type(self.width)
         return self._constants[dtype]
 
+    def is_worth_sorting(self, points: Array) -> bool:
+        """Whether to put `(rows, n, ndim)` points in `tile_order`. A CPU skips only what no lane reaches."""
+        return self.culls and points.shape[1] > 4 * TILE and type(points) is np.ndarray
+
     def arranged(self, vectors: Array) -> Array:
         """`(rows, ndim, count)` in the kernels' order, from one vector for each control point."""
         if self.culls:
@@ -123,37 +130,3 @@ def interleaved(vectors: Array, factor: float = 1.0) -> Array:
     out = xp.empty((rows, count, ndim), vectors.dtype)
     xp.multiply(vectors, factor, out=out.transpose(0, 2, 1))
     return out
-
-
-def tile_order(points: np.ndarray) -> np.ndarray:
-    """An order in which each tile of points is compact: slabs, cut into columns, cut into tiles."""
-    count = len(points)
-    extents = np.ptp(points, axis=0)
-    extents = np.maximum(extents, 1e-3 * extents.max()) + 1e-300
-    order, size = np.arange(count), TILE * math.ceil(count / TILE)
-    axes = np.argsort(extents, kind="stable")
-    for done, axis in enumerate(axes):
-        order = order[np.lexsort((points[order, axis], np.arange(count) // size))]
-        left = extents[axes[done:]] / extents[axis]
-        cuts = max(1, round((size / TILE / left.prod()) ** (1 / len(left))))
-        size = TILE * math.ceil(size / TILE / cuts)
-    return order
-
-
-@cache
-def no_boxes(dtype: np.dtype, xp: Any) -> Array:
-    return xp.empty((1, 1, 0, 1), dtype)
-
-
-def empty_boxes(states: Array, ndim: int) -> Array:
-    rows, count, _, points = states.shape
-    return namespace(states).empty((rows, count, box_count(points), 2 * ndim + 1), states.dtype)
-
-
-def boxes_around(states: Array, ndim: int, reach: Array | None) -> Array:
-    """The boxes of all states, given each row's squared `reach`. None asks for sums over all points."""
-    if reach is None:
-        return no_boxes(states.dtype, namespace(states))
-    boxes = empty_boxes(states, ndim)
-    enclose(len(states), boxes.shape[1] * boxes.shape[2], boxes, states, 0, reach, cost=100)
-    return boxes

@@ -14,6 +14,7 @@ DRAFT_DENSITIES = (3.0, 2.0, 1.5)  # In 1, 2 and 3 dimensions, where the cost gr
 # A lattice must save this factor, to make up for its error and for the compiling of more kernels.
 _WORTHWHILE = 1.5
 _FEW_POINTS = 40
+_SHOOTING_NANOSECONDS = (35.0, 80.0, 250.0)  # For one control point on a lattice, with the adjoint.
 _LAUNCH_NANOSECONDS = 100_000
 _GPU_LAUNCH_NANOSECONDS = 0.7e8  # A core's time for the pairs that a GPU sums while a lattice is set up.
 # A lattice's error is at most factor × size × (steps at a tolerance of 1%)^power / density⁴, as measured on
@@ -33,12 +34,10 @@ def needed_densities(
 
 def shoots_on_mesh(layout: Layout, density: float, on_gpu: bool) -> bool:
     directly = 3 * PAIR_NANOSECONDS * layout.neighbours * layout.count
-    if directly < _LAUNCH_NANOSECONDS:
-        return False
     floats = layout.lattice_floats(density, everywhere=False)
     on_mesh = 2 * blur_nanoseconds(floats, layout.ndim, density)
     on_mesh += _GPU_LAUNCH_NANOSECONDS if on_gpu else _LAUNCH_NANOSECONDS
-    on_mesh += 20 * SPREAD_NANOSECONDS[layout.ndim - 1] * layout.count
+    on_mesh += _SHOOTING_NANOSECONDS[layout.ndim - 1] * layout.count
     return 4 * floats < MOST_FLOATS and _WORTHWHILE * on_mesh < directly
 
 

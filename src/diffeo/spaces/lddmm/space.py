@@ -13,11 +13,13 @@ from diffeo.data import checks
 from diffeo.data.coerce import Data
 from diffeo.data.grid import Grid
 from diffeo.errors import InputError
-from diffeo.kernels.devices import Array, kernel_ready, namespace, to_host
-from diffeo.spaces.batches import batch_size, checked_params, checked_points
+from diffeo.kernels.devices import Array, kernel_ready, namespace, on_gpu, to_host
+from diffeo.kernels.threads import serial_blas
+from diffeo.spaces.batches import checked_params
 from diffeo.spaces.lddmm import fields, fitting, gram, placement
 from diffeo.spaces.lddmm.integrator import Course, Integrator
 from diffeo.spaces.lddmm.layout import Layout
+from diffeo.spaces.lddmm.tiles import Sorting
 from diffeo.spaces.space import Flow, Space
 
 _DRAFT_TOLERANCE = 0.05
@@ -106,13 +108,23 @@ class LDDMM(Space, kind="lddmm"):
         return integrator.flow(params, points, steps, Course(time, inverse, record))
 
     def field(self, params: Array, points: Array) -> Array:
-        return fields.field(self._layout, params, points)
+        if not self._layout.is_worth_sorting(points):
+            return fields.field(self._layout, params, points)
+        sorting = Sorting(points)
+        return sorting.undone(fields.field(self._layout, params, sorting.applied(points)))
 
     def field_adjoint(self, forces: Array, points: Array) -> Array:
+        if self._layout.is_worth_sorting(points):
+            sorting = Sorting(points)
+            forces, points = sorting.applied(forces), sorting.applied(points)
         return fields.field_adjoint(self._layout, forces, points)
 
     def metric(self, params: Array) -> Array:
-        return fields.gram_product(self._layout, params)
+        """Statistics ask for a few products in float64, for which a table saves compiling a kernel."""
+        if self._layout.culls or on_gpu(params) or params.dtype != np.float64:
+            return fields.gram_product(self._layout, params)
+        with serial_blas():
+            return fields.kernel_matrix(self._layout, self.control_points) @ params
 
     def precision(self, params: Array) -> Array:
         return fields.gram_product(self._layout, params, self.amplitude**-2)
@@ -128,25 +140,9 @@ class LDDMM(Space, kind="lddmm"):
     def preconditioner(self) -> Callable[[Array], Array]:
         return gram.preconditioner(self._layout)
 
-    def project(self, points: ArrayLike, velocities: ArrayLike) -> Array:
-        return self._fit(points, velocities, None)
-
-    def condition(self, points: ArrayLike, velocities: ArrayLike, noise_variance: float = 0.0) -> Array:
-        if checks.number(noise_variance, "noise_variance") < 0:
-            raise InputError(f"noise_variance must not be negative, but is {noise_variance}.")
-        return self._fit(points, velocities, 2 * noise_variance / self.amplitude**2)
-
-    def _fit(self, points: ArrayLike, velocities: ArrayLike, prior_weight: float | None) -> Array:
-        where, wanted = checked_points(points, self.ndim), checked_points(velocities, self.ndim, "velocities")
-        if where.shape[-2] != wanted.shape[-2]:
-            raise InputError(f"There are {wanted.shape[-2]} velocities for {where.shape[-2]} points.")
-        batch = batch_size((where, 2), (wanted, 2))
-        xp, dtype = namespace(where, wanted), checks.float_type(where, wanted)
-        where = to_host(where).astype(dtype)
-        wanted = np.broadcast_to(to_host(wanted), (batch or 1, *where.shape[-2:])).astype(dtype)
-        problems = [(where, wanted)] if where.ndim == 2 else zip(where, wanted[:, None], strict=True)
-        params = np.concatenate([fitting.fitted(self._layout, x, v, prior_weight) for x, v in problems])
-        return xp.asarray(params[0] if batch is None else params, dtype)
+    def fit(self, points: np.ndarray, velocities: np.ndarray, noise_variance: float | None) -> np.ndarray:
+        prior_weight = None if noise_variance is None else 2 * noise_variance / self.amplitude**2
+        return fitting.fitted(self._layout, points, velocities, prior_weight)
 
     def draft(self) -> Self:
         """Estimates its steps and lattices without checking them, for errors near a twentieth of a width."""

@@ -1,4 +1,4 @@
-"""How many Runge-Kutta steps each geodesic needs: an estimate, and a check of it by halving the steps."""
+"""How many Runge-Kutta steps each geodesic needs: an estimate, and a check of it against more steps."""
 
 import math
 from collections.abc import Callable
@@ -72,7 +72,7 @@ def checked_steps(
 ) -> np.ndarray:
     """Steps that hold the tolerance in both directions. `shoot(momenta, time, steps)` gives geodesics.
 
-    The difference between some steps and twice as many is the error of the fewer (Richardson).
+    The difference between some steps and half as many again gives the error of the fewer (Richardson).
     """
     steps = np.maximum(_whole(np.array(_estimate(layout, momenta, time, tolerance, limits.STEPS))) // 2, 1)
     is_pending = np.ones(len(steps), bool)
@@ -82,7 +82,7 @@ def checked_steps(
         pending = np.flatnonzero(is_pending & ((steps <= MOST_IN_FLOAT32) | (momenta.dtype == np.float64)))
         rows, few = momenta[namespace(momenta).asarray(pending)], steps[pending]
         with np.errstate(over="ignore", invalid="ignore"):
-            errors, rounding = _differences(shoot(rows, time, few), shoot(rows, time, 2 * few))
+            errors, rounding = _errors(shoot(rows, time, few), shoot(rows, time, (3 * few + 1) // 2))
             ratios = (_SAFETY * errors / np.fmax(tolerance, rounding)) ** 0.25
         is_known = (ratios <= 2) | ((errors < _SETTLED) & (ratios <= 4))
         retry = np.fmin(ratios / 2, np.where(errors < _SETTLED, 100, 2))
@@ -91,8 +91,8 @@ def checked_steps(
     return steps
 
 
-def _differences(coarse: Geodesic, fine: Geodesic) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's largest difference in widths, and how much of it rounding may explain."""
+def _errors(coarse: Geodesic, fine: Geodesic) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's largest error in widths with the `coarse` steps, and how much rounding may explain."""
     xp, ndim = fine.xp, fine.layout.ndim
     starts, ends = fine.states[:, 0, :ndim], fine.states[fine.last_index][:, :ndim]
     gaps = [_lengths(coarse.states[coarse.last_index][:, :ndim] - ends)]
@@ -105,7 +105,7 @@ def _differences(coarse: Geodesic, fine: Geodesic) -> tuple[np.ndarray, np.ndarr
             for geodesic, start in ((coarse, probes), (fine, probes))
         )
         gaps.append(_lengths((rough - probes).transpose(0, 2, 1)))
-    errors = to_host(xp.concatenate(gaps, axis=1).max(axis=1)).astype(float)
+    errors = to_host(xp.concatenate(gaps, axis=1).max(axis=1)) / (1 - (coarse.steps / fine.steps) ** 4)
     return errors, 100 * float(np.finfo(fine.dtype).eps) * fine.layout.radius * np.sqrt(fine.steps)
 
 

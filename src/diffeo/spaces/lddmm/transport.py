@@ -10,6 +10,7 @@ from diffeo.kernels.advection import SHORT_TRAIL
 from diffeo.kernels.devices import Array, kernel_ready
 from diffeo.spaces.lddmm.carriers import Carrier, Leg
 from diffeo.spaces.lddmm.geodesic import Geodesic
+from diffeo.spaces.lddmm.tiles import Sorting
 from diffeo.spaces.space import Flow, Gradients
 
 # A row whose steps need more floats than this is cut into legs, which the pullback does again one by one.
@@ -66,6 +67,18 @@ def carried(carrier: Carrier, points: Array, record: bool) -> Flow:
     """The flow of `(rows or 1, n, ndim)` world points."""
     transport = Transport(carrier, points, carrier.geodesic.layout.units(points.dtype), record)
     return Flow(transport.moved, transport.pullback)
+
+
+def carried_in_order(carrier: Carrier, points: np.ndarray, record: bool) -> Flow:
+    """`carried`, with neighbours next to each other on the way."""
+    sorting = Sorting(points)
+    moved, sorted_pullback = carried(carrier, sorting.applied(points), record)
+
+    def pullback(cotangent: Array, **wanted: bool) -> Gradients:
+        found = sorted_pullback(sorting.applied(cotangent), **wanted)
+        return found if found.points is None else found._replace(points=sorting.undone(found.points))
+
+    return Flow(sorting.undone(moved), pullback)
 
 
 def own_flow(geodesic: Geodesic, points: Array, general_flow: Callable[[], Flow]) -> Flow:
