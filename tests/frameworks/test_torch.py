@@ -224,6 +224,8 @@ def test_bad_input_is_named(space, params, points, images):
         "batch sizes": lambda: warp_images(space, params[:2], images),
         r"\(N, C, \*spatial\)": lambda: warp_images(space, params, images[0]),
         "grid is": lambda: warp_images(space, params, images, diffeo.Grid((7, 6))),
+        "outside is a list": lambda: warp_images(space, params, images, outside=[0, 1]),
+        "time must be a finite": lambda: flow(space, params, points, time=np.inf),
         "params holds": lambda: flow(space, params * np.nan, points),
         "points holds": lambda: flow(space, params, points * np.inf),
         "space is a str": lambda: flow("cpab", params, points),

@@ -71,11 +71,13 @@ def _write_json(json, path, shape):
 
 def _write_archive(np, path, thing):
     with Path(path).open("wb") as file:
-        np.savez(file, thing.array)
+        (np.savez_compressed if path.endswith(".npz") else np.savez)(file, thing.array)
 
 
 _PILLOW = Library(
-    "PIL.Image", lambda m, p, x: m.fromarray(x.array).save(p), lambda m, p: np.asarray(m.open(p))
+    "PIL.Image",
+    lambda m, p, x: m.fromarray(x.array).save(p, lossless=True),
+    lambda m, p: np.asarray(m.open(p)),
 )
 _TIFF = Library("tifffile", lambda m, p, x: m.imwrite(p, x.array), lambda m, p: m.imread(p))
 _NIBABEL = Library(

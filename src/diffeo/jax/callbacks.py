@@ -38,13 +38,11 @@ def _pull_back(layer: Layer, saved: Any, cotangent: Any) -> tuple[Any, Any]:
 run.defvjp(_forward_and_save, _pull_back, symbolic_zeros=True)
 
 
-@partial(jax.jit, static_argnums=0)
 def _forward(layer: Layer, params: Any, data: Any) -> Any:
     result = jax.ShapeDtypeStruct(layer.result_shape(params.shape, data.shape), data.dtype)
     return _call(lambda params, data: (layer(params, data)[0],), (result,), "expand_dims", params, data)[0]
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2))
 def _backward(layer: Layer, for_params: bool, for_data: bool, *arrays: Any) -> tuple[Any, Any]:
     def gradients(params: Array, data: Array, cotangent: Array) -> tuple[Array, Array]:
         return layer(params, data, record=True)[1](cotangent, for_params, for_data)

@@ -8,7 +8,8 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
+from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,10 +20,10 @@ from diffeo.data.interpolation import INTERPOLATIONS, Sampler, fill_value, is_ou
 from diffeo.errors import DerivativeError, InputError
 from diffeo.kernels.devices import Array, kernel_ready, namespace, on_gpu
 from diffeo.kernels.finite import are_finite
-from diffeo.spaces.batches import common_batch
+from diffeo.spaces.batches import common_batch, common_rows
 from diffeo.spaces.space import Space
 
-Shape: TypeAlias = Sequence[int]
+Sizes: TypeAlias = Sequence[int]  # The shape of an array or of a tensor.
 # From a cotangent, and whether parameters and data want a gradient, to those two gradients or None.
 Backward: TypeAlias = Callable[[Array, bool, bool], tuple[Array, Array]]
 PICKING = ("nearest", "labels")
@@ -39,12 +40,12 @@ class Layer(ABC):
     def check_differentiable(self) -> None:  # noqa: B027
         """Raises if the layer has no derivative."""
 
-    def result_shape(self, params: Shape, data: Shape) -> tuple[int, ...]:
+    def result_shape(self, params: Sizes, data: Sizes) -> tuple[int, ...]:
         batch = batch_shape(self.space, params, data)
         return *batch, *data[len(batch) :]
 
     def __call__(self, params: Array, data: Array, record: bool = False) -> tuple[Array, Backward]:
-        """The result, and its derivative. `record` says that the derivative will be called."""
+        """The result, and its derivative. `record` must be true if the derivative will be called."""
         batch = batch_shape(self.space, params.shape, data.shape)
         shape = self.result_shape(params.shape, data.shape)
         if 0 in shape:
@@ -70,11 +71,9 @@ class PointFlow(Layer):
     inverse: bool
 
     def _on_rows(self, params: Array, data: Array, record: bool) -> tuple[Array, Backward]:
-        xp, time = namespace(params), checks.number(self.time, "time")
         _check_finite(params, data)
-        if len(data) > len(params):
-            params = xp.repeat(params, len(data), axis=0)
-        moved, pullback = self.space.flow(params, data, time=time, inverse=self.inverse, record=record)
+        xp, rows = namespace(params), common_rows(params, data)
+        moved, pullback = self.space.flow(rows, data, time=self.time, inverse=self.inverse, record=record)
 
         def backward(cotangent: Array, for_params: bool, for_data: bool) -> tuple[Array, Array]:
             return pullback(kernel_ready(cotangent, data.dtype, xp), params=for_params, points=for_data)[:2]
@@ -97,20 +96,19 @@ class ImageWarp(Layer):
         return Sampler(self.grid, self.interpolation)
 
     def _on_rows(self, params: Array, data: Array, record: bool) -> tuple[Array, Any]:
-        _check_finite(params, params)
+        _check_finite(params)
         xp, grid, sampler = namespace(params), self.grid, self._sampler
-        dtype, time = np.promote_types(params.dtype, grid.precision), checks.number(self.time, "time")
+        dtype = np.promote_types(params.dtype, grid.precision)
         origins, pullback = self.space.flow(
-            kernel_ready(params, dtype, xp), grid, time=time, inverse=not self.inverse, record=record
+            kernel_ready(params, dtype, xp), grid, time=self.time, inverse=not self.inverse, record=record
         )
         if self.interpolation in PICKING:
             return resample(data, grid, origins, self.interpolation, self.outside), None
         coefficients = sampler.coefficients(kernel_ready(data, dtype, xp))
-        values, to_forces = (
-            sampler.linearize(coefficients, origins)
-            if record
-            else (sampler.sample(coefficients, origins), None)
-        )
+        if record:
+            values, to_forces = sampler.linearize(coefficients, origins)
+        else:
+            values = sampler.sample(coefficients, origins)
         fill = fill_value(grid, self.outside)
         beyond = None if fill is None else is_outside(grid, origins)[:, None]
 
@@ -118,9 +116,7 @@ class ImageWarp(Layer):
             seed = kernel_ready(cotangent if beyond is None else xp.where(beyond, 0, cotangent), dtype, xp)
             d_params = d_data = None
             if for_params:
-                forces = (
-                    to_forces(seed) if to_forces else sampler.points_gradient(coefficients, origins, seed)
-                )
+                forces = to_forces(seed)
                 shared = len(forces) > len(origins)
                 d_params = pullback(forces.sum(axis=0, keepdims=True) if shared else forces).params
             if for_data:
@@ -143,11 +139,11 @@ class ImageWarp(Layer):
 class Energy(Layer):
     """The prior's pᵀQp. It has no data: pass the parameters again, without their gradient."""
 
-    def result_shape(self, params: Shape, data: Shape) -> tuple[int, ...]:
+    def result_shape(self, params: Sizes, data: Sizes) -> tuple[int, ...]:
         return batch_shape(self.space, params, data)
 
     def _on_rows(self, params: Array, data: Array, record: bool) -> tuple[Array, Backward]:
-        _check_finite(params, params)
+        _check_finite(params)
         pulled = self.space.precision(params)
 
         def backward(cotangent: Array, for_params: bool, for_data: bool) -> tuple[Array, Array]:
@@ -156,7 +152,18 @@ class Energy(Layer):
         return (params * pulled).reshape(-1, self.space.dim).sum(axis=1, dtype=np.float64), backward
 
 
-def batch_shape(space: Space, params: Shape, data: Shape) -> tuple[int, ...]:
+@lru_cache(maxsize=16)
+def layer_for(name: str, data: Sizes, time: float, space: Space, grid: Grid | None, *options: Any) -> Layer:
+    """The layer of the front ends' function `name`. `options` are its fields after `time`."""
+    time = checks.number(time, "time")
+    if name == "energy":
+        return Energy(space)
+    if name == "flow":
+        return PointFlow(space, time, *options)
+    return ImageWarp(space, grid or Grid.spanning(space.bounds, data[-space.ndim :]), time, *options)
+
+
+def batch_shape(space: Space, params: Sizes, data: Sizes) -> tuple[int, ...]:
     axes = len(params) - len(space.shape)
     return tuple(data[axis] if params[axis] == 1 else params[axis] for axis in range(axes))
 
@@ -173,7 +180,7 @@ def check_space(space: Space) -> Space:
     return space
 
 
-def check_params(space: Space, params: Shape) -> int | None:
+def check_params(space: Space, params: Sizes) -> int | None:
     """The length of the parameters' batch axis, if they have one."""
     if tuple(params) == check_space(space).shape:
         return None
@@ -184,16 +191,20 @@ def check_params(space: Space, params: Shape) -> int | None:
     return params[0]
 
 
-def check_points(space: Space, params: Shape, points: Shape) -> None:
+def check_points(space: Space, params: Sizes, points: Sizes) -> None:
     rows = check_params(space, params)
     if len(points) not in (2, 3) or points[-1] != space.ndim:
         raise InputError(f"points has shape {tuple(points)}. Pass (n, {space.ndim}), or a batch of those.")
     _check_batches(rows, points[0] if len(points) == 3 else None)
 
 
-def check_images(space: Space, params: Shape, images: Shape, grid: Grid | None, interpolation: str) -> None:
+def check_images(
+    space: Space, params: Sizes, images: Sizes, grid: Grid | None, interpolation: str, outside: Any
+) -> None:
     rows = check_params(space, params)
     checks.one_of(interpolation, INTERPOLATIONS, "interpolation")
+    if not isinstance(outside, (str, Real)):
+        raise InputError(f"outside is a {type(outside).__name__}. Use 'auto', 'edge' or a plain number.")
     if len(images) != space.ndim + 2:
         raise InputError(
             f"images has shape {tuple(images)}. Pass (N, C, *spatial), with {space.ndim} spatial axes."
@@ -208,9 +219,11 @@ def _check_batches(params: int | None, data: int | None) -> None:
         common_batch(int(params), int(data))
 
 
-def _check_finite(params: Array, points: Array) -> None:
-    if not (on_gpu(params) and are_finite(params, points)):
-        checks.finite_array(params, "params")
+def _check_finite(params: Array, points: Array = None) -> None:
+    if on_gpu(params) and are_finite(params, params if points is None else points):
+        return
+    checks.finite_array(params, "params")
+    if points is not None:
         checks.finite_array(points, "points")
 
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from diffeo.errors import DerivativeError
+from diffeo.tasks.layers import layer_for
 from diffeo.torch import operators
 from diffeo.torch.operators import BACKWARD, FORWARD, LIBRARY, as_settings, new_ticket
 
@@ -22,7 +23,9 @@ def run(name: str, params: Tensor, data: Tensor, time: float, *settings: Any) ->
     """`settings` are the space, the grid, and the layer's other options."""
     record = torch.is_grad_enabled() and (params.requires_grad or data.requires_grad)
     if _are_plain(params, data):
-        return _PlainLayer.apply(params, data, (name, time, settings, record))
+        if record or forward_ad._current_level >= 0:
+            return _PlainLayer.apply(params, data, (name, time, settings))
+        return operators.evaluate(layer_for(name, data.shape, time, *settings), params, data, False)[0]
     # Compiling drops the `autograd.Function` when nothing needs a gradient, and with it the refusal.
     if torch.compiler.is_compiling() and forward_ad._current_level >= 0:
         raise DerivativeError("diffeo's layers have no forward-mode derivative (jvp). Use reverse mode.")
@@ -35,8 +38,12 @@ def _are_plain(*tensors: Tensor) -> bool:
         torch.compiler.is_compiling()
         or torch._C._are_functorch_transforms_active()
         or torch._C._len_torch_dispatch_stack()
-        or any(type(t) not in _PLAIN_TYPES or t.is_meta or not torch._C._has_storage(t) for t in tensors)
+        or not all(map(_is_plain, tensors))
     )
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    return type(tensor) in _PLAIN_TYPES and not tensor.is_meta and torch._C._has_storage(tensor)
 
 
 class _PlainLayer(torch.autograd.Function):
@@ -44,13 +51,10 @@ class _PlainLayer(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, params: Tensor, data: Tensor, call: Any) -> Tensor:
-        name, time, settings, record = ctx.call = call
-        layer = operators.layer_for(name, data.shape, time, *settings)
-        result, backward = operators.evaluate(layer, params, data, record)
-        if record:
-            ticket = new_ticket()
-            ticket.recorded = backward
-            ctx.save_for_backward(params, data, ticket)
+        name, time, settings = ctx.call = call
+        layer, ticket = layer_for(name, data.shape, time, *settings), new_ticket()
+        result, ticket.recorded = operators.evaluate(layer, params, data, True)
+        ctx.save_for_backward(params, data, ticket)
         return result
 
     @staticmethod
@@ -58,7 +62,7 @@ class _PlainLayer(torch.autograd.Function):
         params, data, ticket = ctx.saved_tensors
         if hasattr(ticket, "recorded") and not torch.is_grad_enabled() and _are_plain(cotangent):
             return *operators.pull_back(ticket.recorded, cotangent, *ctx.needs_input_grad[:2]), None
-        name, time, settings, _ = ctx.call
+        name, time, settings = ctx.call
         options = name, time, as_settings(*settings)
         return *_gradients(params, data, ticket, cotangent, options, *ctx.needs_input_grad[:2]), None
 
@@ -70,12 +74,8 @@ def _save(name: str, ctx: Any, inputs: Any, output: Any) -> None:
 
 def _first_derivative(ctx: Any, cotangent: Tensor, _: Any) -> tuple[Any, ...]:
     params, data, ticket = ctx.saved_tensors
-    return (
-        *_gradients(params, data, ticket, cotangent, ctx.options, *ctx.needs_input_grad[:2]),
-        None,
-        None,
-        None,
-    )
+    gradients = _gradients(params, data, ticket, cotangent, ctx.options, *ctx.needs_input_grad[:2])
+    return *gradients, None, None, None
 
 
 def _gradients(

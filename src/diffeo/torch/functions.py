@@ -50,8 +50,8 @@ def warp_images(
         outside: As for `Warp.apply`.
     """
     params, images = _tensors(params, images, "images")
-    layers.check_images(space, params.shape, images.shape, grid, interpolation)
-    dtype = _float_type(images) if images.is_floating_point() else torch.float32
+    layers.check_images(space, params.shape, images.shape, grid, interpolation, outside)
+    dtype = torch.float64 if images.dtype == torch.float64 else torch.float32
     if images.is_floating_point() or interpolation not in layers.PICKING:
         images = images.to(dtype)
     params, images = layers.with_batch_axes(space, params.to(dtype), images, space.ndim + 1)
@@ -86,7 +86,7 @@ def _tensors(params: Any, data: Any, name: str) -> tuple[Tensor, Tensor]:
 
 
 def _constant(time: Any) -> float:
-    if not isinstance(time, Real):
+    if not isinstance(time, (float, Real)):
         raise InputError(
             f"time must be a plain number, but is a {type(time).__name__}. To learn it, scale params."
         )

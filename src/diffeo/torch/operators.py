@@ -8,7 +8,7 @@ values, so `settings` is text, which names a space or a grid by its `id`.
 import json
 import weakref
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import torch
@@ -17,7 +17,7 @@ from torch import Tensor
 from diffeo.data.grid import Grid
 from diffeo.errors import DiffeoError
 from diffeo.spaces.space import Space
-from diffeo.tasks.layers import Backward, Energy, ImageWarp, Layer, PointFlow, batch_shape
+from diffeo.tasks.layers import Backward, Layer, batch_shape, layer_for
 from diffeo.torch.arrays import as_array, as_tensor, on_callers_stream
 
 LIBRARY = torch.library.Library("diffeo", "FRAGMENT")
@@ -59,17 +59,6 @@ def define(name: str, schema: str, run: Callable[..., Any], fake: Callable[..., 
     return getattr(torch.ops.diffeo, name).default
 
 
-@lru_cache(maxsize=16)
-def layer_for(
-    name: str, shape: tuple[int, ...], time: float, space: Space, grid: Any, *options: Any
-) -> Layer:
-    if name == "energy":
-        return Energy(space)
-    if name == "flow":
-        return PointFlow(space, time, *options)
-    return ImageWarp(space, grid or Grid.spanning(space.bounds, shape[-space.ndim :]), time, *options)
-
-
 def _layer(name: str, data: Tensor, time: float, settings: str) -> Layer:
     space, grid, *options = json.loads(settings)
     return layer_for(name, data.shape, time, look_up(space), look_up(grid) if grid else None, *options)
@@ -92,10 +81,8 @@ def new_ticket() -> Tensor:
 
 
 def _run(name: str, params: Tensor, data: Tensor, time: float, settings: str, record: bool) -> Any:
-    (result, backward), ticket = (
-        evaluate(_layer(name, data, time, settings), params, data, record),
-        new_ticket(),
-    )
+    result, backward = evaluate(_layer(name, data, time, settings), params, data, record)
+    ticket = new_ticket()
     if record:
         key = ticket.data_ptr(), params.data_ptr()
         _RECORDED[key] = backward
@@ -122,17 +109,14 @@ def _fake(name: str, params: Tensor, data: Tensor, time: float, settings: str, r
 
 def _fake_backward(params: Tensor, data: Tensor, *rest: Any) -> Any:
     for_params, for_data = rest[-2:]
-    return params.new_empty(params.shape if for_params else 0), params.new_empty(
-        data.shape if for_data else 0
-    )
+    shapes = params.shape if for_params else 0, data.shape if for_data else 0
+    return tuple(params.new_empty(shape) for shape in shapes)
 
 
 def _mapped(name: str, info: Any, axes: Any, params: Tensor, data: Tensor, *rest: Any) -> Any:
     time, settings, _ = rest
-    return FORWARD[name](_leading(params, axes[0], 1), _leading(data, axes[1], 1), time, settings, False), (
-        0,
-        None,
-    )
+    outputs = FORWARD[name](_leading(params, axes[0], 1), _leading(data, axes[1], 1), time, settings, False)
+    return outputs, (0, None)
 
 
 def _mapped_backward(name: str, info: Any, axes: Any, *arguments: Any) -> Any:
