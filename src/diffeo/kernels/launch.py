@@ -114,7 +114,8 @@ class SumKernel(Kernel):
         piece = _whole_blocks(items / min(_MOST_PARTIAL_SUMS, max(1, items // least)))
         partial = np.zeros((rows * -(-items // piece), size), dtype)
         self._run(rows, items, piece, cost, (partial, *args))
-        return partial if len(partial) == rows else partial.reshape(rows, -1, size).sum(axis=1)
+        pieces = len(partial) // rows
+        return partial if pieces == 1 else partial.reshape(rows, pieces, size).sum(axis=1)
 
     @staticmethod
     def _plain_driver(body: Any, loop: Any) -> Callable[..., None]:
