@@ -11,12 +11,14 @@ from diffeo.data.pyramid import border_values
 from diffeo.losses import Loss
 from diffeo.losses.images import typical_values
 from diffeo.spaces.space import Space
+from diffeo.tasks.atlas.intensity import is_scan
 from diffeo.tasks.choices import SMALL_SIDE, choose_scale, sample_spacing
 from diffeo.tasks.matching.stiffness import stiffness
 
 _DETAILS_A_ROOT_SAMPLE, _MOST_DETAILS = 1.3, 24
 # As shares of the contrast: how far a plain ground may stray from its level, and one figure from the next.
 _GROUND_SPREAD, _FIGURE_SPREAD = 0.15, 0.3
+_MOST_LABELS = 8  # A scan with no more distinct values is a mask.
 _GROUND_SHARE = 0.9  # Of the border.
 _ROUGHNESS = 0.35  # The least weight of ∫|∇v|², beside the integral of the loss over twice its own variance.
 
@@ -39,7 +41,10 @@ def default_loss(examples: Sequence[Any], noise_variance: float | None) -> str:
     if not isinstance(examples[0], Image):
         return "auto"
     are_simple = examples[0].ndim == 1 or all(max(image.grid.shape) <= SMALL_SIDE for image in examples)
-    return "ssd" if noise_variance or are_simple or _are_figures_on_one_ground(examples) else "lncc"
+    if noise_variance or are_simple:
+        return "ssd"
+    is_anatomy = is_scan(examples[0].grid) and len(np.unique(typical_values(examples[0])[0])) > _MOST_LABELS
+    return "ssd" if not is_anatomy and _are_figures_on_one_ground(examples) else "lncc"
 
 
 def default_noise_variance(loss: Loss, examples: Sequence[Data], template: Data, space: Space) -> float:

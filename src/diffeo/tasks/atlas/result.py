@@ -52,7 +52,7 @@ class Atlas(Storable, kind="atlas"):
         ignored: `(n,)`: how many missing values or landmarks were left out.
         sparsity: The penalty's weight.
         sparsity_curve: A row of weight, number of control points and mean residual for each model tried.
-        history: The objective after each iteration or round, through all stages. Its weights change between them.
+        history: The objective after each iteration or round. Its weights change from stage to stage.
     """
 
     template: Data
