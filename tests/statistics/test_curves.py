@@ -117,6 +117,11 @@ def test_held_out_likelihood_beats_a_kernel_estimate(draw, rng):
     assert diffeo.fit_distribution(train).logpdf(test).mean() > stats.gaussian_kde(train).logpdf(test).mean()
 
 
+def test_many_points_at_once(rng):
+    law, x = diffeo.fit_distribution(mixture(rng, 200)), np.linspace(-6, 7, 300_000)
+    np.testing.assert_allclose(law.pdf(x)[::30_000], law.pdf(x[::30_000]), rtol=1e-12)
+
+
 def test_tied_samples_are_taken_as_rounded(rng):
     law, values = diffeo.fit_distribution(rng.poisson(4, 3000)), np.arange(1, 9)
     np.testing.assert_allclose(law.pdf(values), stats.poisson(4).pmf(values), atol=0.02)
