@@ -88,7 +88,9 @@ def unseen_digits():
 
 def two_cores():
     slices = np.load(harness.data_path("oasis_2d/slices.npz"))["images"][:8]
-    for name, images in [("20 USPS 2s", usps(2)), ("20 MNIST 2s", mnist(2)), ("8 brain slices", slices)]:
+    crops = sorted(harness.data_path("msd_hippocampus/images").iterdir())[:8]
+    cases = {"20 USPS 2s": usps(2), "20 MNIST 2s": mnist(2), "200 MNIST 3s": mnist(3, 200)}
+    for name, images in (cases | {"8 brain slices": slices, "8 hippocampus crops": crops}).items():
         runs = []
         for threads in "21":
             os.environ["DIFFEO_NUM_THREADS"] = threads
@@ -96,6 +98,20 @@ def two_cores():
         (two, shared), (one, alone) = runs
         harness.show(
             name, one=one, two=two, ratio=one / two, same=np.array_equal(shared.params, alone.params)
+        )
+
+
+def photographs():
+    """How far the landmarks, which the atlas never sees, lie from their mean: before, and in its frame."""
+    for name in ("imm_cardiac/cardiac.npz", "imm_hands/hands.npz"):
+        data = np.load(harness.data_path(name))
+        images, marks = [diffeo.Image.picture(image) for image in data["images"]], data["landmarks_px"] - 0.5
+        diffeo.build_atlas(images[:2], iterations=2)
+        seconds, atlas = harness.timed(lambda x=images: diffeo.build_atlas(x))
+        gathered = np.array([warp.inverse(points) for warp, points in zip(atlas.warps, marks, strict=True)])
+        before, after = (float(np.linalg.norm(x - x.mean(axis=0), axis=2).mean()) for x in (marks, gathered))
+        harness.show(
+            name, seconds=seconds, pixels_before=before, pixels_after=after, points=atlas.space.groups
         )
 
 
@@ -170,4 +186,6 @@ def series():
 
 
 if __name__ == "__main__":
-    harness.main(usps_digits, mnist_digits, first_run, unseen_digits, two_cores, hippocampus, series)
+    harness.main(
+        usps_digits, mnist_digits, first_run, unseen_digits, two_cores, photographs, hippocampus, series
+    )

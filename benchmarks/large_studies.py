@@ -2,6 +2,7 @@
 
 import harness
 import itertools
+import os
 import pickle
 import resource
 import subprocess
@@ -51,23 +52,30 @@ def time_and_memory(folder):
 
 
 def subjects():
-    for run, count in enumerate((20, 20, 200, 2000)):
+    """With the cache of subjects at its default size, and with none."""
+    for run, (count, cache) in enumerate([(20, 512), (20, 512), (200, 512), (2000, 512), (20, 0), (2000, 0)]):
+        os.environ["DIFFEO_CACHE_MB"] = str(cache)
         with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, get_context("spawn")) as fresh:
             write_digits(Path(folder), count, zoom=3)
             seconds, peak, params = fresh.submit(time_and_memory, folder).result()
         if run:  # The first compiles.
             harness.show(
-                f"{count} subjects", ms_a_subject=1e3 * seconds / count, peak_mb=peak, params_mb=params
+                f"{count} subjects",
+                cache_mb=cache,
+                ms_a_subject=1e3 * seconds / count,
+                peak_mb=peak,
+                params_mb=params,
             )
+    del os.environ["DIFFEO_CACHE_MB"]
 
 
 def traffic_of_last_map(pool_class):
-    """Patches the pool to keep its last jobs and results, and returns a function that sizes them."""
+    """Patches the pool to keep its last evaluation's jobs and results, and returns a function that sizes them."""
     original, last = pool_class.map, []
 
     def remembering(self, function, jobs):
         results = original(self, function, jobs)
-        if len(results[0].sums if hasattr(results[0], "sums") else ()):
+        if jobs and getattr(jobs[0][0], "__name__", "") == "_terms":
             last[:] = jobs, results
         return results
 

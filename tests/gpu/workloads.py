@@ -64,6 +64,7 @@ def resampling(xp, dtype):
     found = [warp.apply(image, interpolation=way, outside=0.0).array for way in ("linear", "cubic")]
     labels = diffeo.Image(xp.asarray(values.astype(np.uint8)))
     found += [warp.apply(labels, interpolation=way).array for way in ("nearest", "labels")]
+    found.append(warp.apply(diffeo.Image(xp.stack([labels.array] * 3, axis=2), channel_axis=2)).array)
     uneven = diffeo.Grid.from_axes(np.arange(20), np.arange(24) ** 1.1)
     found.append(warp.apply(diffeo.Image(image.array, uneven)).array)
     layer = ImageWarp(space, image.grid, 1.0, False, "cubic", 0.0)
@@ -99,6 +100,7 @@ def picture(seed):
 STEPS = {
     "cpab-1d": partial(flows, lambda: diffeo.CPAB(12), 300),
     "cpab-2d": partial(flows, lambda: diffeo.CPAB((3, 4)), 300),
+    "cpab-2d-doubled": partial(flows, lambda: diffeo.CPAB((3, 4), tolerance=1e-7), 20),
     "cpab-2d-volume": partial(flows, lambda: diffeo.CPAB((3, 3), volume_preserving=True), 50),
     "cpab-3d": partial(flows, lambda: diffeo.CPAB((3, 2, 3), boundary="free"), 300),
     "cpab-boxes": partial(flows, lambda: diffeo.CPAB((3, 2), tessellation="boxes"), 50),
@@ -136,5 +138,7 @@ TASKS = {
     "atlas-signals": partial(atlas, partial(blob, (100,))),
     "atlas-pictures": partial(atlas, picture),
     "atlas-volumes": partial(atlas, partial(blob, (24, 20, 22))),
+    "atlas-scans": partial(atlas, partial(blob, (24, 20, 22)), loss="lncc", max_points=20),
+    "atlas-photographs": partial(atlas, partial(blob, (50, 44)), loss="lncc", sparsity=0),
     "atlas-curves": partial(atlas, ring),
 }

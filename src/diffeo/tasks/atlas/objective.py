@@ -34,6 +34,10 @@ class Objective:
         self.blocks = [slice(start, stop) for start, stop in pairwise(edges.tolist())]
         self.start = self.xp.zeros(int(edges[-1]), dtype)
         self.start[self.blocks[0]] = self._params.ravel()
+        # What stays the same travels to the workers once.
+        share = study.level.subjects.workers.share
+        self._held_space = None if self.free.geometry else share(self._space)
+        self._held_template = None if self.free.template else share(self.template)
         self.steps = self._needed = np.zeros(len(model.params), int)
         self.losses = model.losses
 
@@ -83,7 +87,8 @@ class Objective:
     def _evaluate(self, x: Array, wanted: Free) -> tuple[float, list[Array]]:
         """The value, and the gradient of each block that is wanted."""
         study, template = self.study, self._template_at(x)
-        common = self._moved(self._space, x), template, wanted, self._weight
+        space = self._moved(self._space, x) if self.free.geometry else self._held_space
+        common = space, template if self.free.template else self._held_template, wanted, self._weight
         with study.journal.waiting():
             try:
                 rows, sums = study.level.subjects.tally(_terms, (self.params(x), self.steps), *common)
