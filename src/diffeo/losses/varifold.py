@@ -19,7 +19,8 @@ from diffeo.losses.measure_distance import Measure, MeasureDistance
 _WIDTH_SHARE = 0.25  # Of the shapes' radius.
 _PLACEMENT_ERROR = 0.02  # Of the width.
 _EXAMPLES = 8  # Defaults look at no more shapes than this.
-_PROBES = 64
+_PROBES = 64  # Cells around which they look, but fewer if that would make more than so many pairs:
+_PROBED_PAIRS = 2**20
 
 
 @dataclass(frozen=True)
@@ -168,7 +169,8 @@ def _probed(shape: Shape, corners: int) -> tuple[np.ndarray, np.ndarray]:
 
     points = (shape.points[None] - shape.bounds[:, 0]).astype(np.float32, order="C")
     centres, vectors = _embedded(points, _present_cells(shape, corners), True)
-    probes = centres[0, :: -(-centres.shape[1] // _PROBES)]
+    count = centres.shape[1]
+    probes = centres[0, :: -(-count // min(_PROBES, 4 + _PROBED_PAIRS // count))]
     return cdist(probes, centres[0], "sqeuclidean"), np.linalg.norm(vectors[0].astype(float), axis=0)
 
 

@@ -23,16 +23,10 @@ ALIGNMENTS = ("none", *MOTIONS)
 SMALL_SIDE = 40  # Images with no more samples a side than this hold one simple figure, like a digit.
 _FEWEST_IN_CLOUD = 100
 _EXAMPLES = 8
+_RADII = {2: 2, 3: 1}  # Of windows that hold about 25 samples, in 2 and 3 dimensions.
 # What float32 can hold: a shape's distance from the origin in its own lengths, the level of an image's values
 # in their own range, and that range, whose squares must not overflow.
 _FARTHEST_SHAPE, _HIGHEST_LEVEL, _CONTRASTS = 100, 1000, (1e-13, 1e13)
-
-
-class Economy(NamedTuple):
-    """How the finest level of a large volume saves time."""
-
-    effort: float = 1.0  # The share of the usual evaluations.
-    trust: float = 1.0  # The share of the image's usual weight. A gentler warp takes fewer steps.
 
 
 class _Family(NamedTuple):
@@ -41,14 +35,11 @@ class _Family(NamedTuple):
     samples: tuple[float, float, float]  # The least default scale in samples, in 1, 2 and 3 dimensions.
     details: tuple[int, int, int]  # The most details across an image by default.
     shape_details: tuple[int, int, int]
-    economy: Economy
 
 
 _FAMILIES = {
-    "cpab": _Family("diffeo.spaces.cpab", "CPAB", (2, 2, 1.8), (32, 64, 54), (32, 24, 12), Economy()),
-    "lddmm": _Family(
-        "diffeo.spaces.lddmm", "LDDMM", (3, 3, 2.8), (16, 40, 35), (16, 12, 8), Economy(0.7, 0.55)
-    ),
+    "cpab": _Family("diffeo.spaces.cpab", "CPAB", (2, 2, 1.8), (32, 64, 54), (32, 24, 12)),
+    "lddmm": _Family("diffeo.spaces.lddmm", "LDDMM", (3, 3, 2.8), (16, 40, 35), (16, 12, 8)),
 }
 FAMILIES = ("auto", *_FAMILIES)
 
@@ -75,12 +66,12 @@ def choose_align(align: Any, data: Sequence[Data], atlas: bool = False) -> str:
     return "none" if images[0].ndim == 1 or (atlas and not medical) else "affine"
 
 
-def choose_loss(loss: Any, data: Sequence[Data], atlas: bool = False) -> Loss:
+def choose_loss(loss: Any, data: Sequence[Data]) -> Loss:
     """The loss that `loss` stands for, with its open settings taken from `data`."""
-    return open_loss(loss, data, atlas).scaled_to(data)
+    return open_loss(loss, data).scaled_to(data)
 
 
-def open_loss(loss: Any, data: Sequence[Data], atlas: bool = False, tones_differ: bool = False) -> Loss:
+def open_loss(loss: Any, data: Sequence[Data], tones_differ: bool = False) -> Loss:
     """`choose_loss` with the settings left open, for data that are not yet in one frame.
 
     `tones_differ` is what `matching.tones.differ_in_tone` says of the images, once they are posed.
@@ -88,7 +79,7 @@ def open_loss(loss: Any, data: Sequence[Data], atlas: bool = False, tones_differ
     if isinstance(loss, str) and checks.one_of(loss, ("auto", *losses.NAMES), "loss") == "auto":
         images = [item for item in data if isinstance(item, Image)]
         shapes = [item for item in data if isinstance(item, Shape)]
-        terms = (_image_terms(images, atlas, tones_differ) if images else {}) | (
+        terms = (_image_terms(images, tones_differ) if images else {}) | (
             {_shape_loss(shapes): 1.0} if shapes else {}
         )
         loss = terms if len(terms) > 1 else next(iter(terms))
@@ -128,10 +119,6 @@ def _fits_float32(item: Data) -> bool:
     return all(max(least, level / _HIGHEST_LEVEL) < span < most for span, level in spans if span)
 
 
-def choose_economy(family: type[Space]) -> Economy:
-    return _FAMILIES[family.__name__.lower()].economy
-
-
 def sample_spacing(image: Image) -> float:
     """The side of a cube as large as one of the image's samples."""
     return float(np.exp(np.log(image.grid.spacing).mean()))
@@ -145,17 +132,15 @@ def _object_size(image: Image) -> float:
     return float(np.exp(np.log(samples).mean())) * sample_spacing(image)
 
 
-def _image_terms(images: Sequence[Image], atlas: bool, tones_differ: bool) -> dict[Loss, float]:
+def _image_terms(images: Sequence[Image], tones_differ: bool) -> dict[Loss, float]:
     if tones_differ:
         # Mutual information finds what belongs together. Within the smallest windows any curve is nearly a
         # line, so they place it finely, also where one image is faint.
         return {losses.MutualInformation(): 1.5, losses.LocalCorrelation(radius=1, floor=5e-4): 0.5}
-    if atlas:
-        return {losses.SSD(): 1.0}
     if images[0].ndim == 1 or (images[0].ndim == 2 and max(images[0].grid.shape) <= SMALL_SIDE):
         return {losses.Correlation(): 1.0}
     # Small windows see edges but not slow changes, which the whole image's correlation does.
-    return {losses.LocalCorrelation(): 1.0, losses.Correlation(signed=False): 0.3}
+    return {losses.LocalCorrelation(_RADII[images[0].ndim]): 1.0, losses.Correlation(signed=False): 0.3}
 
 
 def _shape_loss(shapes: Sequence[Shape]) -> Loss:

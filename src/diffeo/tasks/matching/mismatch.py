@@ -40,6 +40,7 @@ class Matching(Protocol):
         """Warp the moving data by each row of `params`, and compare it with that row's target.
 
         `template` stands in for the moving data: `(channels, *shape)` values, or `(n, ndim)` points.
+        Values may also be a batch, with one image for each row.
         """
 
 
@@ -100,7 +101,7 @@ class _ImageMatching:
         geometry: bool = False,
         template_gradient: bool = False,
     ) -> Mismatch:
-        values = (self._values if template is None else template)[None]
+        values = (self._values if template is None else template).reshape(-1, *self._values.shape)
         nodes, pullback = space.flow(
             params, self._nodes, inverse=True, steps=steps, record=gradient or geometry
         )

@@ -95,7 +95,10 @@ def _closest_point_pose(moving: Shape, fixed: Shape, align: str) -> np.ndarray:
 def _even_points(shape: Shape, count: int = 4000) -> np.ndarray:
     """Points spread evenly over a curve or surface, whatever the sizes of its cells."""
     if shape.cells is None:
-        return shape.points[shape.present].astype(float)
+        points = shape.points[shape.present].astype(float)
+        return (
+            points if len(points) <= count else np.random.default_rng(0).choice(points, count, replace=False)
+        )
     corners = shape.points[shape.cells[shape.present[shape.cells].all(axis=1)]].astype(float)
     edges = corners[:, 1:] - corners[:, :1]
     reach = np.sqrt(np.abs(np.linalg.det(edges @ edges.transpose(0, 2, 1)))).cumsum()

@@ -88,7 +88,7 @@ class _Search:
         return to_host(match(*self._at(poses), gradient=False).values)
 
     def best(self, pair: Pair, starts: np.ndarray, handicaps: np.ndarray, iterations: int) -> np.ndarray:
-        """Improve each start on the samples that it lets the images share, and keep the one that explains most."""
+        """Improve each start on the samples that the images then share, and keep what explains most."""
         shared = [self._shared_samples(pair, start) for start in starts]
         match = self._matching(pair, self._xp.concatenate(shared))
         space, zeros = self._at(starts)

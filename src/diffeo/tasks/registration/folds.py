@@ -4,66 +4,84 @@ A flow never folds, but a field that shears sharply within a sample can seem to 
 spots are rare, so they are found by looking, and the velocity is smoothed there alone.
 """
 
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from itertools import count
+from typing import TypeAlias
 
 import numpy as np
 
 from diffeo.data.grid import Grid
 from diffeo.kernels.devices import Array, kernel_ready, namespace, to_host
 from diffeo.kernels.strain import least_volumes
-from diffeo.spaces.space import Space
+from diffeo.spaces.space import Flow, Space
 
-# Shares of a sample's volume: a spot with less is smoothed, and one with less is watched meanwhile.
-_CRUSHED, _WATCHED = 0.03, 0.25
+# Shares of a sample's volume. A spot with less than the first is smoothed, which leaves room for the error of
+# the quick flows that find it. One with less than the second is watched meanwhile.
+_CRUSHED, _WATCHED = 0.08, 0.25
 _SAMPLES_A_DETAIL = 6.0  # Finer samples show no more.
-_LOCAL_ROUNDS = 12  # After so many, the whole warp is weakened as well, which must end the folds.
+_ROUNDS = 8
 _WEAKENING = 0.9
+
+# `Space.flow` with its steps chosen: from parameters, points and `inverse=`.
+_Flows: TypeAlias = Callable[..., Flow]
 
 
 def unfolded(space: Space, params: Array, moving: Grid, fixed: Grid) -> Array:
-    """One row of `params`, changed until all finite differences on both posed grids keep their orientation."""
-    views: list[_View] = []
+    """One row of `params`, changed until no finite differences on either posed grid show a fold."""
     if space.ndim == 1 or min(*moving.shape, *fixed.shape) < 2:
         return params
-    for grid, inverse in ((moving, False), (fixed, True)):
-        views.append(_View(space, params, grid, inverse))
-        rounds = 0
-        while len(paths := np.concatenate([view.crushed_paths() for view in views])):
-            params = _smoothed(space, params, paths) * (_WEAKENING if rounds > _LOCAL_ROUNDS else 1)
-            rounds += 1
-            for view in views:
-                view.look_again(params)
+    draft = space.draft()
+    quick = partial(draft.flow, steps=2 * draft.steps(params))
+    ways = (moving, False), (fixed, True)
+    views = [_View(quick, params, _sampled(grid, space.scale), inverse) for grid, inverse in ways]
+    for _ in range(_ROUNDS):
+        spots = np.concatenate([view.paths_under(_CRUSHED) for view in views])
+        if len(spots) == 0:
+            break
+        params = _smoothed(draft, params, spots)
+        for view in views:
+            view.look_again(quick, params)
+    # The exact flow has the last word. Where smoothing is not enough, a weaker warp must be in the end.
+    for done in count():
+        for view in views:
+            view.look_again(space.flow, params)
+        spots = np.concatenate([view.paths_under(0.0) for view in views])
+        if len(spots) == 0:
+            break
+        params = _smoothed(draft, params, spots) * (1 if done < _ROUNDS else _WEAKENING)
     return params
+
+
+def _sampled(grid: Grid, scale: float) -> Grid:
+    coarsening = np.maximum(scale / _SAMPLES_A_DETAIL / grid.spacing, 1)
+    return grid.resized((np.ceil(np.subtract(grid.shape, 1) / coarsening).astype(int) + 1).tolist())
 
 
 class _View:
     """The flow of one grid, and the samples at which it comes near to folding."""
 
-    def __init__(self, space: Space, params: Array, grid: Grid, inverse: bool) -> None:
-        coarsening = np.maximum(space.scale / _SAMPLES_A_DETAIL / grid.spacing, 1)
-        self._grid = grid = grid.resized(
-            np.ceil((np.array(grid.shape) - 1) / coarsening + 1).astype(int).tolist()
-        )
-        self._space, self._inverse, self._xp = space, inverse, namespace(params)
-        self._moved = space.flow(params, grid, inverse=inverse).moved
+    def __init__(self, flow: _Flows, params: Array, grid: Grid, inverse: bool) -> None:
+        self._grid, self._inverse, self._xp = grid, inverse, namespace(params)
+        self._moved = flow(params, grid, inverse=inverse).moved
         volumes = self._measured(self._xp.arange(grid.size))
         self._watched = np.flatnonzero(volumes < _WATCHED)
         self._volumes = volumes[self._watched]
-        steps = np.cumprod([1, *grid.shape[:0:-1]])
-        self._needed = np.unique((self._watched[:, None] + [0, *steps, *-steps]).clip(0, grid.size - 1))
+        strides = np.cumprod([1, *grid.shape[:0:-1]])
+        needed = np.zeros(grid.size, bool)
+        needed[(self._watched[:, None] + [0, *strides, *-strides]).clip(0, grid.size - 1)] = True
+        self._needed = self._xp.asarray(np.flatnonzero(needed))
+        self._starts = kernel_ready(self._positions(np.flatnonzero(needed))[None], params.dtype, self._xp)
 
-    def crushed_paths(self) -> np.ndarray:
-        """The start, middle and end of each crushed sample's way."""
-        crushed = self._watched[self._volumes < _CRUSHED]
+    def paths_under(self, least: float) -> np.ndarray:
+        """The start, middle and end of the way of each sample that keeps less than `least` of its volume."""
+        crushed = self._watched[self._volumes <= least]
         starts, ends = self._positions(crushed), to_host(self._moved[0, self._xp.asarray(crushed)])
         return np.concatenate([starts, (starts + ends) / 2, ends])
 
-    def look_again(self, params: Array) -> None:
+    def look_again(self, flow: _Flows, params: Array) -> None:
         if len(self._watched):
-            points = kernel_ready(self._positions(self._needed)[None], params.dtype, self._xp)
-            self._moved[:, self._xp.asarray(self._needed)] = self._space.flow(
-                params, points, inverse=self._inverse
-            ).moved
+            self._moved[:, self._needed] = flow(params, self._starts, inverse=self._inverse).moved
             self._volumes = self._measured(self._xp.asarray(self._watched))
 
     def _positions(self, samples: np.ndarray) -> np.ndarray:
@@ -84,8 +102,7 @@ def _smoothed(space: Space, params: Array, spots: np.ndarray) -> Array:
     around = kernel_ready((near + cross[:, None]).reshape(1, -1, ndim), params.dtype, xp)
     velocities = space.field(params, around).reshape(len(cross), -1, ndim)
     points = around[:, : len(near)]
-    ones: Any = xp.ones_like(points)
-    excess = (velocities[0] - velocities.mean(axis=0)) / xp.maximum(
-        space.field(xp.ones_like(params), points), 1
-    )
-    return params - space.field_adjoint(excess, points) / xp.maximum(space.field_adjoint(ones, points), 1)
+    # Dividing by the weights on both sides keeps overlapping spots and kernels from overshooting.
+    reach = xp.maximum(space.field(xp.ones_like(params), points), 1)
+    crowding = xp.maximum(space.field_adjoint(xp.ones_like(points), points), 1)
+    return params - space.field_adjoint((velocities[0] - velocities.mean(axis=0)) / reach, points) / crowding

@@ -44,8 +44,8 @@ def level_term(
     detail = space.scale / sample_spacing(small.fixed)
     stride = max(1.0, min(detail, 2.0), detail / 3) if grid.size > _LEAST_TO_THIN else 1.0
     if balance:
-        factor *= level.economy.trust / _ROUGHNESS
+        factor *= level.trust / _ROUGHNESS
         # The harder the image pulls, the firmer the cells must be.
-        rigidity = _RIGIDITY * max(1.0, level.economy.trust) ** 3 * stride**grid.ndim / factor
+        rigidity = _RIGIDITY * level.trust**3 * stride**grid.ndim / factor
         factor *= stiffness(space, dtype) * float(math.prod(grid.spacing))
     return Term(matching(small.moving, [small.fixed], loss, weights, dtype, xp, stride, rigidity), factor)
