@@ -1,7 +1,7 @@
 """Points carried by the field of a geodesic, and the adjoint.
 
 Points come and go as `(rows, items, ndim)`, in the world whose origin and kernel width are the `units`.
-In between, a `trail` holds their Runge-Kutta states in kernel widths, then a copy of the first.
+In between, a `trail` holds their Runge-Kutta states in kernel widths. The last is a copy of the first.
 
 `frames` and `guide` describe the field at a number of times: states of the geodesic and their boxes, or
 lattices and their guide. A row of `schedule` says which frame each evaluation uses, or -1 once the row has
@@ -20,7 +20,7 @@ from diffeo.kernels.states import load_items, store_items
 from diffeo.kernels.teams import in_teams
 from diffeo.kernels.vectors import add_scaled, like, scale, subtract
 
-SHORT_TRAIL = 5  # The length of a trail in which each step overwrites the one before. It has no adjoint.
+SHORT_TRAIL = 5  # The length of one step's trail. Further steps overwrite it, and then there is no adjoint.
 
 
 def _advection(evaluate: Callable[..., Any]) -> Callable[..., None]:
@@ -40,7 +40,7 @@ def _advection(evaluate: Callable[..., Any]) -> Callable[..., None]:
         time: Any,
         axes: Any,
     ) -> None:
-        ndim, (origin, width) = len(axes), units
+        ndim, length, (origin, width) = len(axes), schedule.shape[1], units
         own, copy = min(row, len(points) - 1), trail.shape[1] - 1
         wrap = 3 if trail.shape[1] == SHORT_TRAIL else -1
         if first == 0:
@@ -53,8 +53,9 @@ def _advection(evaluate: Callable[..., Any]) -> Callable[..., None]:
                 velocity, _ = evaluate(x, x, frames, guide, row, schedule[row, state], axes)
                 change = scale(rate_weight(state, time, steps[row]), velocity)
                 x = advanced(trail, row, state & wrap, 0, item, change, ndim)
-            store_items(trail, row, (state + 1) & wrap, 0, item, x, ndim)
-        if last == schedule.shape[1]:
+            if state + 1 < length:
+                store_items(trail, row, (state + 1) & wrap, 0, item, x, ndim)
+        if last == length:
             shift = subtract(x, load_items(trail, row, copy, 0, item, ndim))
             write_point(moved, row, item, axes, add_scaled(read_point(points, own, item, axes), width, shift))
 

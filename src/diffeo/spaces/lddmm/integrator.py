@@ -23,7 +23,7 @@ _MOST_FOR_STEPS, _MOST_FOR_GEODESICS = 2**20, 2**16  # Numbers in momenta whose 
 _REMEMBERED = 4
 _FLOATS_PER_GROUP = 2**18  # Of each frame's lattices, for rows that go together.
 _GPU_FLOATS_PER_GROUP = 2**26
-_MOST_TO_CACHE = 2**19  # Points of a grid.
+_MOST_TO_CACHE = 2**18  # Points of a grid.
 _FEWEST_TO_RECOGNISE = 48
 _MOST_UNCHECKED = 256  # Points and control points for which spare steps cost less than a check of the steps.
 

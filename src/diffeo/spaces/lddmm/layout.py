@@ -14,6 +14,7 @@ from diffeo.spaces.lddmm.tiles import tile_order
 
 PAIR_NANOSECONDS = 0.5
 _MANY = 300  # Control points from which it can pay to look for structure among them.
+_ORIGIN_STEP = 16  # In widths.
 _USUAL_REACH = 10.0  # Squared, in widths.
 _SAMPLED_PLACES = np.arange(1, 10) * 0.618 % 1  # Along the tiles: spread evenly, but in step with no lattice.
 _SAMPLED_POINTS = 10_000
@@ -27,7 +28,9 @@ class Layout:
         self.count, self.ndim = points.shape
         self.axes = (0,) * self.ndim
         # A round origin near the points keeps float32 precise, and stays put when they move a little.
-        self.origin = np.rint(points.sum(axis=0) / (16 * width * self.count)) * (16 * width)
+        self.origin = np.rint(points.sum(axis=0) / (_ORIGIN_STEP * width * self.count)) * (
+            _ORIGIN_STEP * width
+        )
         self.culls = self.count >= _MANY
         self._constants: dict[Any, Array] = {}
 

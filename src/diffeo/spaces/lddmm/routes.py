@@ -13,8 +13,11 @@ LEAST_DENSITY = 2.0
 DRAFT_DENSITIES = (3.0, 2.0, 1.5)  # In 1, 2 and 3 dimensions, where the cost grows ever faster with it.
 # A lattice must save this factor, to make up for its error and for the compiling of more kernels.
 _WORTHWHILE = 1.5
-_FEW_POINTS = 40
-_SHOOTING_NANOSECONDS = (35.0, 80.0, 250.0)  # For one control point on a lattice, with the adjoint.
+_PAIR_NANOSECONDS = 3 * PAIR_NANOSECONDS  # Like the other costs here, with the adjoint.
+# The least time of direct sums for which points may go through a lattice. With few control points it gains
+# little, and only a large job repays its compiling.
+_FEW_POINTS, _LEAST_NANOSECONDS, _LEAST_NANOSECONDS_FOR_FEW = 40, 20_000, 2_000_000
+_SHOOTING_NANOSECONDS = (35.0, 80.0, 250.0)  # For one control point on a lattice.
 _LAUNCH_NANOSECONDS = 100_000
 _GPU_LAUNCH_NANOSECONDS = 0.7e8  # A core's time for the pairs that a GPU sums while a lattice is set up.
 # A lattice's error is at most factor × size × (steps at a tolerance of 1%)^power / density⁴, as measured on
@@ -33,7 +36,7 @@ def needed_densities(
 
 
 def shoots_on_mesh(layout: Layout, density: float, on_gpu: bool) -> bool:
-    directly = 3 * PAIR_NANOSECONDS * layout.neighbours * layout.count
+    directly = _PAIR_NANOSECONDS * layout.neighbours * layout.count
     floats = layout.lattice_floats(density, everywhere=False)
     on_mesh = 2 * blur_nanoseconds(floats, layout.ndim, density)
     on_mesh += _GPU_LAUNCH_NANOSECONDS if on_gpu else _LAUNCH_NANOSECONDS
@@ -42,9 +45,8 @@ def shoots_on_mesh(layout: Layout, density: float, on_gpu: bool) -> bool:
 
 
 def carries_on_mesh(layout: Layout, points: int, density: float) -> bool:
-    directly = 3 * PAIR_NANOSECONDS * layout.neighbours * points
-    # With few control points a lattice gains little, and a small job would not repay its compiling.
-    if directly < _LAUNCH_NANOSECONDS * (20 if layout.count <= _FEW_POINTS else 0.2):
+    directly = _PAIR_NANOSECONDS * layout.neighbours * points
+    if directly < (_LEAST_NANOSECONDS_FOR_FEW if layout.count <= _FEW_POINTS else _LEAST_NANOSECONDS):
         return False
     floats = layout.lattice_floats(density, everywhere=True)
     on_mesh = blur_nanoseconds(floats, layout.ndim, density)

@@ -20,21 +20,22 @@ from diffeo.spaces.lddmm.transport import Transport
 _REMEDY = "Use smaller momenta, a wider kernel or a looser tolerance."
 # A warp that needs more steps magnifies float32's rounding errors past the tolerance, so it runs in float64.
 MOST_IN_FLOAT32 = 12
-_FEW_POINTS = 12
+_FEW_POINTS, _LEAST_SHARE, _MOST_SHARE = 12, 0.3, 0.8  # A draft takes a share of the estimate.
 _SAMPLED_TILES = 16
 _PROBES = 128
+_REACH = 6.0  # Squared, in widths: enough for an estimate.
 _ERROR_SCALE = 0.1  # One step's error in widths is about this times pace⁵.
 # Of 2,400 random geodesics estimated at a few steps, half needed under half of that, and none twice it.
 _AMPLE, _MOST_AMPLE, _LOOSEST_AMPLE = 2.5, 8, 1e-2
-_SAFETY = 2.5  # The worst point lies between the probes, and lattices need their share of the tolerance.
+_SAFETY = 3.5  # The worst point lies between the probes, and lattices need their share of the tolerance.
 _SETTLED = 0.05  # Errors below this many widths fall as the fourth power of the step.
 
 
 def draft_steps(layout: Layout, momenta: Array, time: float, tolerance: float) -> np.ndarray:
     """Steps for the typical point. Among many control points, the worst few decide little in a fit."""
-    relief = min(0.8, max(0.3, (_FEW_POINTS / layout.count) ** 0.25))
+    share = min(_MOST_SHARE, max(_LEAST_SHARE, (_FEW_POINTS / layout.count) ** 0.25))
     steps = _estimate(layout, momenta, time, tolerance, limits.DRAFT_STEPS)
-    return np.array([math.ceil(relief * count) or 1 for count in steps], np.int64)
+    return np.array([math.ceil(share * count) or 1 for count in steps], np.int64)
 
 
 def ample_steps(layout: Layout, momenta: Array, time: float, tolerance: float) -> list[int | None]:
@@ -46,8 +47,8 @@ def ample_steps(layout: Layout, momenta: Array, time: float, tolerance: float) -
 def _estimate(layout: Layout, momenta: Array, time: float, tolerance: float, limit: Limit) -> list[float]:
     """Each row's steps, from the largest pace of its control points, which `sum_field` defines."""
     sources = layout.states(momenta)
-    paces = summed(layout, _strongest_tiles(sources, layout.ndim), sources, reach=6.0)[:, -1].max(axis=1)
-    factor = (_ERROR_SCALE / tolerance) ** 0.25 * abs(time) ** (5 / 4)
+    paces = summed(layout, _strongest_tiles(sources, layout.ndim), sources, _REACH)[:, -1].max(axis=1)
+    factor = (_ERROR_SCALE / tolerance) ** 0.25 * abs(time) ** 0.25 * abs(time)
     steps = [factor * square ** (5 / 8) for square in paces.tolist()]
     limit.check(math.inf if math.isnan(sum(steps)) else max(steps), "This warp", _REMEDY)
     return steps

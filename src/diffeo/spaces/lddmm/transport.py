@@ -37,7 +37,7 @@ class Transport:
         geodesic, start, first_step = self._carrier.geodesic, self._starts[index], index * self._leg_steps
         steps, (_, count, ndim) = min(self._leg_steps, geodesic.most_steps - first_step), start.shape
         trail = geodesic.xp.empty(
-            (geodesic.rows, 4 * steps + 2 if record else SHORT_TRAIL, ndim, count), geodesic.dtype
+            (geodesic.rows, 4 * steps + 1 if record else SHORT_TRAIL, ndim, count), geodesic.dtype
         )
         leg, end = (
             Leg(trail, first_step, steps),
