@@ -1,8 +1,10 @@
-"""CPAB flows against difw and libcpab, and how the cost of spaces and gradients grows."""
+"""CPAB flows against difw and libcpab, how their costs grow, and images against SciPy."""
 
-from harness import best_time, main, run_peer, show
+from harness import best_time, main, run_peer, show, timed
+from functools import partial
 
 import numpy as np
+from scipy.ndimage import map_coordinates
 
 import diffeo
 
@@ -100,10 +102,28 @@ def gradient_cost():
 def small_calls():
     for cells in 16, (4, 4), (4, 4, 4):
         space = diffeo.CPAB(cells)
-        warp, points = space.exp(random_fields(space, 1)[0]), lattice(space, 2) / 2
-        seconds, _ = best_time(lambda warp=warp, points=points: warp(points), 200)
-        show(f"{len(points)} points in {space.ndim}D", microseconds=1e6 * seconds)
+        params, points = random_fields(space, 1)[0], lattice(space, 2) / 2
+        new, _ = best_time(lambda case=(space, params, points): case[0].exp(case[1])(case[2]), 200)
+        reused, _ = best_time(partial(space.exp(params), points), 200)
+        show(f"{len(points)} points in {space.ndim}D", new_us=1e6 * new, reused_us=1e6 * reused)
+
+
+def images():
+    """The whole of `apply`, flow included, against SciPy's resampling alone at points found beforehand."""
+    rng = np.random.default_rng(0)
+    photograph = diffeo.Image(rng.integers(0, 256, (1500, 2000, 3), np.uint8), channel_axis=-1)
+    for image in photograph, diffeo.Image(rng.random((91, 109, 91), np.float32)):
+        space = diffeo.CPAB.covering(image)
+        warp = space.exp(space.sample(1)[0].astype(np.float32) / 2)
+        origins = warp.inverse(image.grid.points(np.float32)).T
+        for interpolation, order in ("linear", 1), ("cubic", 3):
+            seconds, _ = best_time(partial(warp.apply, image, interpolation=interpolation), 2)
+            read = partial(
+                map_coordinates, coordinates=origins, output=np.float32, order=order, mode="mirror"
+            )
+            peer = sum(timed(partial(read, channel))[0] for channel in image.channels())
+            show(f"{image.array.shape}, {interpolation}", seconds=seconds, peer=peer, ratio=peer / seconds)
 
 
 if __name__ == "__main__":
-    main(line, plane, volume, building, gradient_cost, small_calls)
+    main(line, plane, volume, building, gradient_cost, small_calls, images)

@@ -116,3 +116,11 @@ def test_spaces_for_data():
     assert (signal.cells, signal.boundary, signal.bounds.tolist()) == ((10,), "sliding", [[0, 100]])
     volume = diffeo.CPAB.for_data([diffeo.Image(np.zeros((17, 20, 9)))], 4.0)
     assert (volume.cells, volume.boundary, volume.scale) == ((4, 5, 2), "free", pytest.approx(4))
+
+
+def test_projecting_fewer_velocities_than_a_dense_basis_has_parameters(rng):
+    space, points = diffeo.CPAB((14, 13), basis="orthonormal"), rng.random((200, 2))
+    velocities = space.velocity(space.sample(1)[0], points)
+    np.testing.assert_allclose(
+        space.velocity(space.project(points, velocities), points), velocities, atol=1e-6
+    )

@@ -161,3 +161,17 @@ def test_staged_field_is_a_composition(scatter, rng, tmp_path):
     assert staged.energy(staged.project(space.tessellation.vertices, velocities)) == pytest.approx(
         space.energy(params[0])
     )
+
+
+def test_single_precision_holds_the_tolerance_at_several_box_widths(rng):
+    space, points = diffeo.CPAB((6, 6), volume_preserving=True), rng.random((2, 500, 2), np.float32)
+    params = space.sample(2, rng)
+    params *= [[0.2], [3.0]] / np.abs(space.vertex_velocities(params)).max(axis=(1, 2))[:, None]
+    params = params.astype(np.float32)
+    moved, pullback = space.exp(params).vjp(points)
+    exact, exact_pullback = space.replace(tolerance=1e-10).exp(params.astype(float)).vjp(points)
+    assert moved.dtype == np.float32
+    assert np.abs(moved - exact).max() < space.tolerance
+    np.testing.assert_array_equal(moved[0], space.exp(params[0])(points[0]))
+    for found, expected in zip(pullback(points), exact_pullback(points), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-3 * np.abs(expected).max())

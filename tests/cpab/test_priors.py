@@ -106,3 +106,34 @@ def test_large_priors(options):
     assert space.energy(space.sample(1)[0]) == pytest.approx(space.dim / 2, rel=0.1)
     point, velocity = np.full((1, space.ndim), 0.37), np.full((1, space.ndim), 0.1)
     np.testing.assert_allclose(space.velocity(space.condition(point, velocity), point), velocity, rtol=1e-5)
+
+
+@pytest.mark.parametrize("noise", [0.0, 1e-4])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"cells": 150, "prior": "membrane"},
+        {"cells": (9, 8)},
+        {"cells": (9, 8), "prior": "affine", "boundary": "free"},
+        {"cells": (16, 15), "volume_preserving": True},
+        {"cells": (4, 5, 4), "basis": "orthonormal"},
+    ],
+)
+def test_conditioning_on_many_points_is_gaussian_regression(options, noise, rng):
+    space = diffeo.CPAB(**options)
+    points, units = rng.random((110 // space.ndim, space.ndim)), np.eye(space.dim)
+    velocities = space.velocity(space.sample(1)[0], points)
+    design = space.velocity(units, points).reshape(space.dim, -1)
+    spread = np.linalg.solve(2 * space.precision(units), design)
+    weights = np.linalg.lstsq(design.T @ spread + noise * np.eye(velocities.size), velocities.ravel(), 1e-13)[
+        0
+    ]
+    expected = spread @ weights
+    found = space.condition(points, velocities, noise)
+    np.testing.assert_allclose(found, expected, atol=1e-5 * np.abs(expected).max())
+
+
+def test_conditioning_a_long_line(rng):
+    space, points = diffeo.CPAB(4000), rng.random((12_000, 1))
+    found = space.condition(points, 0.1 * np.sin(np.pi * points), 1e-5)
+    np.testing.assert_allclose(space.velocity(found, points), 0.1 * np.sin(np.pi * points), atol=1e-4)

@@ -45,7 +45,7 @@ def test_adjoints_match_finite_differences(shape, interpolation, uneven, rng):
     cotangent, nudge = rng.normal(size=(3, 2, 40)), 1e-7 * rng.normal(size=points.shape)
     coefficients = sampler.coefficients(values)
     change = sampler.sample(coefficients, points + nudge) - sampler.sample(coefficients, points - nudge)
-    gradient = sampler.points_gradient(coefficients, points, cotangent)
+    gradient = sampler.linearize(coefficients, points)[1](cotangent)
     assert (gradient * nudge).sum() == pytest.approx((change * cotangent).sum() / 2, rel=1e-6)
     sampled = (sampler.sample(coefficients, points) * cotangent).sum()
     d_values = sampler.coefficients_adjoint(sampler.splat(points, cotangent))

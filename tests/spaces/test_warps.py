@@ -19,7 +19,7 @@ def test_a_jacobian_map_holds_the_determinants_in_every_slab(cells, monkeypatch)
     monkeypatch.setattr(warps, "_POINTS_AT_ONCE", 20)
     space, ndim = diffeo.CPAB(cells, boundary="free"), len(cells)
     grid, flow = diffeo.Grid.spanning([(-0.13, 1.07)] * ndim, (9, 6, 5)[:ndim]), space.exp(space.sample(1)[0])
-    pose = Pose(np.diag([-1.2, 0.9, 1.1][:ndim] + [1]))
+    pose = Pose(np.diag([*[-1.2, 0.9, 1.1][:ndim], 1]))
     for warp in flow, flow.at(7.0), (pose @ flow).inverse, space.draft().exp(flow.params) @ flow:
         expected = np.linalg.det(warp.jacobian(grid.points()))
         np.testing.assert_allclose(warp.jacobian_map(grid).array.ravel(), expected, rtol=1e-5)
@@ -56,3 +56,17 @@ def test_an_affine_warp_far_from_the_origin_is_the_exponential_of_its_field(size
     expected = np.column_stack([offsets, np.ones(3)]) @ expm(logarithm)[:2].T
     found = space.exp(params)(centre + offsets) - centre
     np.testing.assert_allclose(found, expected, atol=1e-6 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("interpolation", ["linear", "cubic", "labels"])
+@pytest.mark.parametrize("uneven", [False, True])
+def test_slabs_and_the_layout_of_channels_do_not_change_an_image(interpolation, uneven, monkeypatch, rng):
+    colours = rng.integers(0, 256, (13, 11, 3), np.uint8)
+    grid = diffeo.Grid.from_axes(np.arange(13) ** 1.1, range(11)) if uneven else diffeo.Grid.picture((13, 11))
+    space = diffeo.CPAB.covering(grid, 2, boundary="free")
+    warp, planes = space.exp(space.sample(2)), np.ascontiguousarray(colours.transpose(2, 0, 1))
+    expected = warp.apply(diffeo.Image(planes, grid, 0), None, interpolation, 7)
+    monkeypatch.setattr(warps, "_POINTS_AT_ONCE", 60)
+    found = warp.apply(diffeo.Image(colours, grid, -1), None, interpolation, 7)
+    for mine, theirs in zip(found, expected, strict=True):
+        np.testing.assert_allclose(mine.channels(), theirs.array, atol=1e-3)

@@ -10,7 +10,8 @@ import numpy as np
 from diffeo.errors import InputError
 from diffeo.kernels.devices import Array, on_gpu
 
-_SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
+_SINGLE: np.dtype = np.dtype(np.float32)
+_DOUBLE: np.dtype = np.dtype(np.float64)
 
 
 def numeric_array(value: Any, name: str) -> Array:

@@ -1,8 +1,8 @@
 """The map from array indices to the world."""
 
 import math
-from collections.abc import Sequence
-from functools import cached_property, lru_cache, reduce
+from collections.abc import Iterator, Sequence
+from functools import cached_property, lru_cache
 from itertools import product
 from typing import Any
 
@@ -106,16 +106,15 @@ class Grid(Storable, kind="grid"):
         """float32, unless it cannot place samples to a hundredth of their spacing, as with timestamps."""
         return np.dtype(np.float32 if np.abs(self.bounds).max() < 5e4 * self.spacing.min() else np.float64)
 
-    def points(self, dtype: Any = np.float64, xp: Any = np, slab: slice = slice(None)) -> Array:
-        """`(size, ndim)`: every sample's position, in array order. `slab` takes a part of the first axis."""
-        # Each line along the last axis is the same, but for its start.
-        steps = self.affine[:-1, :-1].T
-        offsets = [self.coordinates(k)[slab if k == 0 else ..., None] * steps[k] for k in range(self.ndim)]
-        starts = reduce(lambda a, b: a[..., None, :] + b, offsets[:-1], self.affine[:-1, -1])
-        starts, line = xp.asarray(starts).reshape(-1, self.ndim), xp.asarray(offsets[-1])
-        points = xp.empty((len(starts), *line.shape), dtype)
-        for axis in range(self.ndim):
-            xp.add(starts[:, axis, None], line[:, axis], out=points[..., axis], casting="same_kind")
+    def points(self, dtype: Any = np.float64, xp: Any = np) -> Array:
+        """`(size, ndim)`: every sample's position, in array order."""
+        points = xp.empty((*self.shape, self.ndim), dtype)
+        for component, row in enumerate(self.affine[:-1]):
+            position = float(row[-1])
+            for axis in np.flatnonzero(row[:-1]).tolist():
+                along = xp.asarray(row[axis] * self.coordinates(axis))
+                position = position + along.reshape(-1, *[1] * (self.ndim - 1 - axis))
+            points[..., component] = position
         return points.reshape(-1, self.ndim)
 
     def to_world(self, indices: ArrayLike) -> np.ndarray:
@@ -135,6 +134,26 @@ class Grid(Storable, kind="grid"):
     def transformed(self, matrix: np.ndarray) -> "Grid":
         """The same samples, moved by a homogeneous matrix."""
         return self.replace(affine=matrix @ self.affine)
+
+    def part(self, slices: Sequence[slice]) -> "Grid":
+        """The samples that a slice without a step selects along each axis."""
+        kept = [range(length)[own] for length, own in zip(self.shape, slices, strict=True)]
+        shape, affine = [len(indices) for indices in kept], self.affine.copy()
+        if self.axes is not None:
+            axes = [axis[own] for axis, own in zip(self.axes, slices, strict=True)]
+            return Grid(shape, affine, axes=axes, frame=self.frame)
+        affine[:-1, -1] = self.to_world([indices.start for indices in kept])
+        return Grid(shape, affine, frame=self.frame)
+
+    def slabs(self, size: float) -> Iterator[tuple[slice, "Grid"]]:
+        """Parts of about `size` samples, cut across the first axis, each with its slice of that axis."""
+        if size >= self.size:
+            yield slice(None), self
+            return
+        thickness = math.ceil(size * self.shape[0] / self.size)
+        for start in range(0, self.shape[0], thickness):
+            own = slice(start, start + thickness)
+            yield own, self.part([own, *[slice(None)] * (self.ndim - 1)])
 
     def resized(self, shape: Sequence[int]) -> "Grid":
         """An evenly spaced grid of `shape` with the same first and last samples."""

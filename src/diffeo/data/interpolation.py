@@ -1,9 +1,11 @@
 """Reading images at any world position."""
 
+from __future__ import annotations  # Closures would evaluate theirs at every call.
+
 import math
 from collections.abc import Callable
-from functools import lru_cache
-from typing import Any
+from functools import lru_cache, partial
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,11 +14,14 @@ from diffeo.data.grid import Grid
 from diffeo.errors import InputError
 from diffeo.kernels import interpolation as kernels
 from diffeo.kernels.devices import Array, kernel_ready, namespace
-from diffeo.kernels.picking import pick
+from diffeo.kernels.launch import Kernel
+from diffeo.kernels.picking import pick_majority, pick_nearest
 from diffeo.kernels.splines import solve_lines
 
 INTERPOLATIONS = ("linear", "cubic", "nearest", "labels")
+Reader: TypeAlias = Callable[[Array], Array]  # From points to `(batch, channels, n)` values.
 
+_MOST_COLOURS = 4
 _SETTLED = 20  # After this many rows, the pivots of a spline's equations no longer change.
 
 
@@ -28,19 +33,18 @@ class Sampler:
     """
 
     def __init__(self, grid: Grid, interpolation: str = "linear") -> None:
-        self.grid, self._cubic = grid, interpolation == "cubic"
-        self._taps = (0,) * (4 if self._cubic else 2)
+        self.grid, self.cubic = grid, interpolation == "cubic"
+        self._taps = (0,) * (4 if self.cubic else 2)
         self._cost = 3.0 + len(self._taps) ** grid.ndim
         self._shape = tuple([max(length, 2) for length in grid.shape])
-        self._placements: dict[Any, tuple[Any, ...]] = {}
 
     def coefficients(self, values: Array) -> Array:
         """What `sample` must read in order to pass through `values`."""
-        return self._spline(values) if self._cubic else values
+        return self._spline(values) if self.cubic else values
 
     def coefficients_adjoint(self, cotangent: Array) -> Array:
         """The transpose of `coefficients`, which is symmetric once the border's samples count for half."""
-        if not self._cubic:
+        if not self.cubic:
             return cotangent
         folded, shares = cotangent.copy(), namespace(cotangent).ones(self._shape, cotangent.dtype)
         for axis in range(-self.grid.ndim, 0):
@@ -56,7 +60,7 @@ class Sampler:
         return self._read(coefficients, points, with_slopes=False)[0]
 
     def linearize(self, coefficients: Array, points: Array) -> tuple[Array, Callable[[Array], Array]]:
-        """`sample`, and `points_gradient` as a function of the cotangent, for less than the cost of both."""
+        """`sample`, and the map from a cotangent to the `(batch, n, ndim)` gradient for the points."""
         values, slopes = self._read(coefficients, points, with_slopes=True)
 
         def to_forces(cotangent: Array) -> Array:
@@ -66,27 +70,32 @@ class Sampler:
 
         return values, to_forces
 
-    def points_gradient(self, coefficients: Array, points: Array, cotangent: Array) -> Array:
-        """`(batch, n, ndim)`: the derivative of `sum(cotangent * sample(...))` by the points."""
-        return self.linearize(coefficients, points)[1](cotangent)
+    def sample_interleaved(self, values: Array, points: Array) -> Array:
+        """Linear `sample` for `(batch or 1, size, channels)` values or bytes. It keeps their layout."""
+        rows, items, channels = max(len(values), len(points)), points.shape[1], values.shape[2]
+        out = namespace(points).empty((rows, items, channels), points.dtype)
+        images, colours = (
+            values.reshape(len(values), -1),
+            (0,) * channels if channels <= _MOST_COLOURS else (),
+        )
+        arguments = out, images, colours, points, *self.placement(points)
+        kernels.sample_interleaved(rows, items, *arguments, cost=5 + channels)
+        return out.transpose(0, 2, 1)
 
     def splat(self, points: Array, cotangent: Array) -> Array:
-        """The derivative of the same by the coefficients."""
-        cotangent, shape = _flat(cotangent), [length + 2 * self._cubic for length in self._shape]
+        """The transpose of `sample`: the gradient for the coefficients."""
+        cotangent, shape = _flat(cotangent), [length + 2 * self.cubic for length in self._shape]
         rows, channels, items = cotangent.shape
         arguments = cotangent, self._taps, points, *self.placement(points)
         size, cost = channels * math.prod(shape), channels * self._cost
         sums = kernels.splat.sum(rows, items, size, points.dtype, *arguments, cost=cost)
         sums = sums.reshape(rows, channels, *shape)
-        return sums if self._cubic else self._narrowed(sums)
+        return sums if self.cubic else self._narrowed(sums)
 
     def placement(self, points: Array) -> tuple[Any, ...]:
         """The frame, shape and knots that kernels take with `points`."""
-        key = points.dtype, type(points)
-        if (found := self._placements.get(key)) is None:
-            frame, knots = _frame_and_knots(self.grid, points.dtype)
-            found = self._placements[key] = frame, self._shape, tuple(map(namespace(points).asarray, knots))
-        return found
+        frame, knots = _frame_and_knots(self.grid, points.dtype)
+        return frame, self._shape, knots and (namespace(points).asarray(knots[0]),)
 
     def widened(self, values: Array) -> Array:
         """Kernels read pairs of samples, so an axis that has only one gets it twice."""
@@ -102,7 +111,7 @@ class Sampler:
         return sums.sum(axis=tuple(doubled), keepdims=True)
 
     def _read(self, coefficients: Array, points: Array, with_slopes: bool) -> tuple[Array, Array]:
-        xp, images = namespace(points), _flat(coefficients if self._cubic else self.widened(coefficients))
+        xp, images = namespace(points), _flat(coefficients if self.cubic else self.widened(coefficients))
         rows, channels, items = max(len(images), len(points)), images.shape[1], points.shape[1]
         out = xp.empty((rows, channels, items), points.dtype)
         slopes = xp.empty((rows * with_slopes, channels * self.grid.ndim, items), points.dtype)
@@ -138,7 +147,7 @@ def _frame_and_knots(grid: Grid, dtype: np.dtype) -> tuple[tuple[Any, ...], tupl
     frame[0, : grid.ndim] = origin
     if grid.axes is None:
         return tuple(frame.flat), ()
-    axes = [axis if len(axis) > 1 else axis + [0, 1] for axis in grid.axes]
+    axes = [axis if len(axis) > 1 else np.append(axis, axis + 1) for axis in grid.axes]
     return tuple(frame.flat), (np.concatenate(axes).astype(dtype),)
 
 
@@ -150,15 +159,30 @@ def resample(
     "nearest" and "labels" keep the type. The others give float32, or float64 for float64 values, and give
     NaN where missing values have most of the weight. `outside` is as for `Warp.apply`.
     """
-    fill = fill_value(grid, outside)
+    return resampler(values, grid, points.dtype, interpolation, outside)(points)
+
+
+def resampler(
+    values: Array, grid: Grid, precision: np.dtype, interpolation: str, outside: str | float
+) -> Reader:
+    """`resample` as a function of points of that `precision`, with the work on the values done once."""
+    fill, sampler = fill_value(grid, outside), Sampler(grid, interpolation)
     if interpolation in ("nearest", "labels"):
-        found = _pick(values, Sampler(grid), points, interpolation == "labels")
+        read = _picker(values, sampler, pick_majority if interpolation == "labels" else pick_nearest)
     else:
-        found = _blend(values, Sampler(grid, interpolation), points)
-    if fill is not None:
-        filler = namespace(found).asarray(_held(fill, found.dtype))
-        namespace(found).copyto(found, filler, where=is_outside(grid, points)[:, None])
-    return found
+        kept = np.float64 if values.dtype.kind == "f" and values.dtype.itemsize > 4 else np.float32
+        dtype = np.promote_types(kept, precision)
+        blend = _blender(values, sampler, dtype)
+
+        def read(points: Array) -> Array:
+            return blend(points.astype(dtype, copy=False)).astype(kept, copy=False)
+
+    def read_and_fill(points: Array) -> Array:
+        xp, found = namespace(points), read(points)
+        xp.copyto(found, xp.asarray(_held(fill, found.dtype)), where=is_outside(grid, points)[:, None])
+        return found
+
+    return read if fill is None else read_and_fill
 
 
 def fill_value(grid: Grid, outside: str | float) -> float | None:
@@ -172,7 +196,7 @@ def fill_value(grid: Grid, outside: str | float) -> float | None:
 
 
 @np.errstate(invalid="ignore")
-def _held(fill: float, dtype: np.dtype) -> np.ndarray:
+def _held(fill: Any, dtype: np.dtype) -> np.ndarray:
     held = np.asarray(fill).astype(dtype)
     if dtype.kind != "f" and held != fill:
         raise InputError(
@@ -188,28 +212,35 @@ def is_outside(grid: Grid, points: Array) -> Array:
     return out
 
 
-def _blend(values: Array, sampler: Sampler, points: Array) -> Array:
-    xp = namespace(points)
-    kept = np.float64 if values.dtype.kind == "f" and values.dtype.itemsize > 4 else np.float32
-    points = points.astype(np.result_type(kept, points.dtype), copy=False)
-    images = kernel_ready(values, points.dtype, xp)
-    if values.dtype.kind != "f" or xp.isfinite(images).all():
-        return sampler.sample(sampler.coefficients(images), points).astype(kept, copy=False)
-    present = xp.isfinite(images)
-    sums, weights = (
-        sampler.sample(sampler.coefficients(part), points)
-        for part in (xp.where(present, images, 0), present.astype(images.dtype))
-    )
-    return xp.where(weights > 0.5, sums / xp.maximum(weights, 0.5), np.nan).astype(kept, copy=False)
+def _blender(values: Array, sampler: Sampler, dtype: np.dtype) -> Reader:
+    xp = namespace(values)
+    if values.dtype.kind == "f" and not xp.isfinite(values).all():
+        present = xp.isfinite(values)
+        sums, shares = (_blender(part, sampler, dtype) for part in (xp.where(present, values, 0), present))
+
+        def read(points: Array) -> Array:
+            weights = shares(points)
+            return xp.where(weights > 0.5, sums(points) / xp.maximum(weights, 0.5), np.nan)
+
+        return read
+    if not sampler.cubic and values.shape[1] > 1 and values.strides[1] == values.dtype.itemsize:
+        samples = xp.moveaxis(sampler.widened(values), 1, -1)
+        samples = kernel_ready(samples, np.uint8 if values.dtype == np.uint8 else dtype, xp)
+        return partial(sampler.sample_interleaved, samples.reshape(len(values), -1, values.shape[1]))
+    return partial(sampler.sample, sampler.coefficients(kernel_ready(values, dtype, xp)))
 
 
-def _pick(values: Array, sampler: Sampler, points: Array, by_majority: bool) -> Array:
-    xp, dtype = namespace(points), values.dtype if values.dtype.itemsize <= 8 else np.dtype(np.float64)
+def _picker(values: Array, sampler: Sampler, pick: Kernel) -> Reader:
+    xp, dtype = namespace(values), values.dtype if values.dtype.itemsize <= 8 else np.dtype(np.float64)
     images = _flat(sampler.widened(kernel_ready(values, dtype, xp))).view(f"u{dtype.itemsize}")
-    rows, channels, items = max(len(images), len(points)), images.shape[1], points.shape[1]
-    found = xp.empty((rows, channels, items), images.dtype)
-    pick(rows, items, found, images, by_majority, points, *sampler.placement(points))
-    return found.view(dtype)
+
+    def read(points: Array) -> Array:
+        rows, items = max(len(images), len(points)), points.shape[1]
+        found = xp.empty((rows, images.shape[1], items), images.dtype)
+        pick(rows, items, found, images, points, *sampler.placement(points), cost=5)
+        return found.view(dtype)
+
+    return read
 
 
 def _flat(images: Array) -> Array:

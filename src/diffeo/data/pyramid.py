@@ -117,14 +117,6 @@ def index_box(selected: Array) -> np.ndarray:
 
 def cropped(image: Image, box: Sequence[Sequence[int]] | np.ndarray) -> Image:
     """The samples from the first to the last index that `box` gives for each axis."""
-    grid = image.grid
     parts = [slice(max(first, 0), last + 1) for first, last in box]
-    channels = image.channels()[(slice(None), *parts)]
-    if grid.axes is None:
-        affine = grid.affine.copy()
-        affine[:-1, -1] = grid.to_world([part.start for part in parts])
-        part_grid = grid.replace(shape=channels.shape[1:], affine=affine)
-    else:
-        axes = [axis[part] for axis, part in zip(grid.axes, parts, strict=True)]
-        part_grid = grid.replace(shape=channels.shape[1:], axes=axes)
-    return image.with_channels(namespace(channels).ascontiguousarray(channels), part_grid)
+    channels = image.channels_first[(slice(None), *parts)]
+    return image.with_channels(namespace(channels).ascontiguousarray(channels), image.grid.part(parts))

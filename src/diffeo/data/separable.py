@@ -14,9 +14,10 @@ class AxisMap:
     """Output m is Σₜ weights[m, t] · input[sources[m, t]], for an input of `length` entries."""
 
     def __init__(self, sources: np.ndarray, weights: np.ndarray, length: int) -> None:
-        to_even = ((0, 0), (0, sources.shape[1] % 2))
-        self._sources = np.pad(sources.clip(0, length - 1), to_even).astype(np.int64)
-        self._weights = np.pad(weights, to_even)
+        size, taps = sources.shape
+        self._sources = np.zeros((size, taps + taps % 2), np.int64)  # The kernel takes taps in pairs.
+        self._weights: np.ndarray = np.zeros(self._sources.shape)
+        self._sources[:, :taps], self._weights[:, :taps] = sources.clip(0, length - 1), weights
         self._length = length
         self._copies: dict[Any, tuple[Array, Array]] = {}
 

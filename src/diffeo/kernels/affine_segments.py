@@ -192,7 +192,7 @@ def carry_adjoint(
     wanted: bool,
     ndim: int,
 ) -> tuple[Vector, Four]:
-    """Along a segment of the reversed flow: the adjoint at its end, and if `wanted` each corner's gradient."""
+    """Along a segment of the reversed flow: the last adjoint, and each corner's gradient if wanted."""
     velocity, jacobian, _ = motion
     minus, nothing = like(t, -1), (like(t, 0), like(t, 0), like(t, 0))
     columns = transposed((scale(minus, jacobian[0]), scale(minus, jacobian[1]), scale(minus, jacobian[2])))

@@ -1,4 +1,7 @@
-"""The map x ↦ x + u(x) of a `(ndim, size)` field that is read linearly. `placement` describes the last arguments."""
+"""The map x ↦ x + u(x) of a `(ndim, size)` field that is read linearly.
+
+`placement` describes the last arguments.
+"""
 
 import math
 from typing import Any

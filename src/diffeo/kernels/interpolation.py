@@ -1,7 +1,7 @@
 """Reading images between their samples, and the adjoints of that. `placement` describes the last arguments.
 
-Images are `(rows or 1, channels, size)`. `len(taps)` is 2 for linear interpolation. It is 4 for cubic B-splines,
-whose coefficients have a margin of one sample all round.
+Images are `(rows or 1, channels, size)`. `len(taps)` is 2 for linear interpolation, and 4 for cubic
+B-splines, whose coefficients have a margin of one sample all round.
 """
 
 from typing import Any
@@ -93,13 +93,6 @@ def _cubic(image: Array, place: Place, shape: Any) -> tuple[Any, Vector]:
     return value, (along0, along1, along2)
 
 
-@portable
-def _interpolated(image: Array, place: Place, shape: Any, taps: Any) -> tuple[Any, Vector]:
-    if len(taps) == 2:
-        return linear(image, place, shape)
-    return _cubic(image, place, shape)
-
-
 @in_lanes
 @Kernel
 def sample(
@@ -118,12 +111,49 @@ def sample(
     ndim, own = len(shape), min(row, len(images) - 1)
     place = place_of(read_point(points, min(row, len(points) - 1), item, shape), frame, shape, knots)
     for channel in range(images.shape[1]):
-        value, along = _interpolated(images[own, channel], place, shape, taps)
+        if len(taps) == 2:
+            value, along = linear(images[own, channel], place, shape)
+        else:
+            value, along = _cubic(images[own, channel], place, shape)
         write(out, (row, channel, item), value)
         if len(slopes) > 0:
             gradient = in_world(along, place, frame, ndim)
             for axis in range(ndim):
                 write(slopes, (row, channel * ndim + axis, item), gradient[axis])
+
+
+@portable
+def _interleaved_plane(image: Array, at: int, step: int, line: int, t: Vector) -> Any:
+    a, b = like(t[2], image[np.uintp(at)]), like(t[2], image[np.uintp(at + step)])
+    c, d = like(a, image[np.uintp(at + line)]), like(a, image[np.uintp(at + line + step)])
+    return _blend(_blend(a, b, t[2]), _blend(c, d, t[2]), t[1])
+
+
+@Kernel
+def sample_interleaved(
+    row: int,
+    item: int,
+    out: Array,
+    images: Array,
+    colours: Any,
+    points: Array,
+    frame: Any,
+    shape: Any,
+    knots: Any,
+) -> None:
+    """Linear, with the channels last, for flat images of any type.
+
+    `len(colours)` makes the number of channels a constant. It is 0 if they are enough to fill vectors.
+    """
+    place = place_of(load_point(points, row, item, len(shape)), frame, shape, knots)
+    layout, channels = layout_of(shape, 2), len(colours) or out.shape[2]
+    image, start, t = images[min(row, len(images) - 1)], start_of(place, layout) * channels, place[1]
+    plane, line, pixel = layout[0][0] * channels, layout[0][1] * channels, out[row, np.uintp(item)]
+    for channel in range(channels):
+        value = _interleaved_plane(image, start + channel, channels, line, t)
+        if len(shape) > 2:
+            value = _blend(value, _interleaved_plane(image, start + channel + plane, channels, line, t), t[0])
+        pixel[channel] = value
 
 
 @in_lanes

@@ -69,7 +69,7 @@ def departure(x: Any, piece: Four) -> tuple[Any, Any, Any]:
 
 @portable
 def course(x: Any, piece: Four, time: Any) -> Four:
-    """For `arrival`: the shift at the first speed, the logarithm of the stretch, and the bounds of the end."""
+    """For `arrival`: the shift at the first speed, the logarithm of the stretch, and the end's bounds."""
     (low, high, low_v, high_v), far = piece, like(x, math.inf)
     v, per_width, _, _ = _field(x, piece)
     least, most = where(high > low, min(low, x), -far), where(high > low, max(high, x), far)

@@ -35,7 +35,7 @@ def _piece(values: Array, knots: Array, time: Any, low: int, high: int) -> Four:
 
 
 @portable
-def _clock_at(clock: Array, knot: int) -> float:
+def _clock_at(clock: Array, knot: Any) -> float:
     return clock[np.uintp(min(max(knot, 0), len(clock) - 1))]
 
 

@@ -1,8 +1,8 @@
 """Flows on a line in closed form, at a cost that hardly grows with the number of intervals crossed.
 
-The tables of `interval_tables` say in which piece each knot's path ends, and how long it spends there. A point
-that comes to a knot late ends that much earlier on the same path. So it needs one logarithm to reach the knot,
-and one exponential to end.
+`interval_tables` says in which piece each knot's path ends, and how long it spends there. A point that comes
+to a knot late ends that much earlier on the same path. So it needs one logarithm to reach the knot, and one
+exponential to end.
 
 `per_width` is zero if the knots are uneven. `paths` is `(rows, 3, n)`, or empty. It keeps for the gradient
 when each point leaves its first piece, how many pieces further it ends, and the time that it spends there.
@@ -204,7 +204,7 @@ def glide_back(
 
 @glide_back.cpu_loop
 def _glide_back_in_copies(row: int, start: int, stop: int, sums: Array, *args: Any) -> None:
-    """Neighbours add to the same sums, and would wait for each other. So lanes take turns at copies of those."""
+    """Neighbours add to the same sums, and would wait for each other. So lanes take turns at copies."""
     copies = _COPIES if len(sums) < stop - start else 1
     spread, offsets = np.zeros(copies * len(sums)), np.empty(LANES, args[0].dtype)
     for lane in range(LANES):

@@ -1,4 +1,4 @@
-"""For lanes: reading, writing and adding to the short rows of a table, where each lane says.
+"""For lanes: the short rows of a table, or neighbours in an image, where each lane says.
 
 Each row is one load or store, and four of them are transposed at a time, which is faster than gathers.
 Row numbers are floats, which hold them exactly. The length of the tuple `width`, 2 to 4, is that of a row.
@@ -77,13 +77,18 @@ def read_row(table: Array, index: Any, width: Any) -> Four:
     return table[start], table[start + 1], third, fourth
 
 
-def _emit_read_run(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    image, cell, strides, last, shift, _ = args
-    starts = _INTS(None)
+def cell_offsets(builder: Any, cell: Any, strides: Any, last: Any) -> Any:
+    """min(cell · strides, last), in integers: float32 cannot count an image's samples."""
+    offsets = _INTS(None)
     for axis, stride in enumerate(cgutils.unpack_tuple(builder, strides, 3)):
         index = builder.fptosi(builder.extract_value(cell, axis), _INTS)
-        starts = builder.add(starts, builder.mul(index, repeated(builder, stride)))
-    starts = call_llvm(builder, f"llvm.umin.v{LANES}i32", _INTS, starts, repeated(builder, last))
+        offsets = builder.add(offsets, builder.mul(index, repeated(builder, stride)))
+    return call_llvm(builder, f"llvm.umin.v{LANES}i32", _INTS, offsets, repeated(builder, last))
+
+
+def _emit_read_run(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    image, cell, strides, last, shift, _ = args
+    starts = cell_offsets(builder, cell, strides, last)
     kind, width = signature.args[0], signature.args[5].count
     data = builder.gep(context.make_array(kind)(context, builder, image).data, [shift])
     row = ir.VectorType(context.get_value_type(kind.dtype), width).as_pointer()

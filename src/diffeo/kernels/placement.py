@@ -1,8 +1,8 @@
 """Where a point lies among an image's samples, for lanes or for one point.
 
 `frame` is the flat 4×3 map from the world to the grid's axes: the origin, then a row for each array axis.
-`knots` is empty for even sampling. Otherwise its one array holds each axis's coordinates in turn, and the first
-and last pieces continue beyond them. Images have two samples or more along each axis of `shape`.
+`knots` is empty for even sampling. Otherwise its one array holds each axis's coordinates in turn, and the
+first and last pieces continue beyond them. Images have two samples or more along each axis of `shape`.
 
 Results are in order of the array's axes, with the *last* in place 2, and zeros for axes that it lacks.
 """

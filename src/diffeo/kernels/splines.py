@@ -12,7 +12,7 @@ from diffeo.kernels.vectors import like
 def solve_lines(row: int, item: Any, values: Array, pivots: Array) -> None:
     """In place, along the middle axis of `values`, whose first and last entries are the margin.
 
-    The equations are c₋ + 4c + c₊ = 6v, halved at both ends. `pivots` holds one over those of their elimination.
+    The equations are c₋ + 4c + c₊ = 6v, halved at both ends. `pivots` holds one over each pivot.
     """
     count = len(pivots)
     carried = like(read(values, (row, 0, item)), 0)

@@ -3,8 +3,8 @@
 The work for a point is its number of crossings. The gradient needs no record of them: it traces the reversed
 field from the end. Time is cut into `steps[row]` slices, in each of which the field stretches so little that
 the way back is well conditioned. `trail` is `(rows, slices, n, ndim)` and keeps the positions at their ends,
-unless it has no slices. `dilations` is `(rows, n)`, or empty, and gets the integral of the divergence along each
-path, which is the logarithm of the Jacobian's determinant.
+unless it has no slices. `dilations` is `(rows, n)`, or empty, and gets the integral of the divergence along
+each path, which is the logarithm of the Jacobian's determinant.
 
 Points need different numbers of segments. So the CPU keeps a block of them in a table, and after each round
 packs those still on their way into full lanes. Row 0 of the table stands still, for the lanes that are spare.
@@ -154,7 +154,7 @@ def trace_back(
 
 @cpu_helper
 def _workspace(example: Array, items: int) -> tuple[Array, Array, Array, Array]:
-    """Tables of positions with the time left, and of adjoints or dilations; the rows that wait; and every row's number."""
+    """Tables of positions with the time left, and of what paths carry; the rows that wait; all rows."""
     size = min(items, _BLOCK)
     tables, rows = np.zeros((2, 4 * size + 4), example.dtype), np.empty((2, size), example.dtype)
     for k in range(size):

@@ -4,6 +4,7 @@ import numpy as np
 
 from diffeo.kernels.devices import Array
 from diffeo.kernels.lane_access import read_point
+from diffeo.kernels.lane_choices import clip
 from diffeo.kernels.lanes import in_lanes, write
 from diffeo.kernels.launch import Kernel, SumKernel, accumulate
 from diffeo.kernels.simplices import COUNTS, PER_SIDE, locate, setting, times, to_cells
@@ -21,6 +22,20 @@ def find_simplices(
     for corner in range(len(kinds) + 1):
         write(found, (0, row, corner, item), numbers[corner])
         write(found, (1, row, corner, item), weights[corner])
+
+
+@Kernel
+def find_intervals(row: int, item: int, points: Array, numbers: Array, weights: Array, knots: Array) -> None:
+    """`(rows, 2, n)` each: the knots on either side of each point on a line, and their weights."""
+    x, before, size = points[row, item, 0], 0, len(knots) - 1
+    while size > 1:
+        half = size >> 1
+        before += half * (knots[np.uintp(before + half)] <= x)
+        size -= half
+    low, high = knots[np.uintp(before)], knots[np.uintp(before + 1)]
+    share = clip((x - low) / (high - low), like(x, 0), like(x, 1)) if x < high else like(x, 1)
+    numbers[row, 0, item], numbers[row, 1, item] = before, before + 1
+    weights[row, 0, item], weights[row, 1, item] = like(x, 1) - share, share
 
 
 @Kernel

@@ -1,5 +1,7 @@
 """Rigid, similarity and affine maps: a space of them, and a single one given by its matrix."""
 
+from __future__ import annotations  # Closures would evaluate theirs at every call.
+
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import combinations
@@ -14,7 +16,6 @@ from diffeo.data.grid import Grid
 from diffeo.errors import InputError
 from diffeo.kernels.affine import exponentiate, moments, transform
 from diffeo.kernels.devices import Array, namespace, to_host
-from diffeo.spaces.batches import checked_points
 from diffeo.spaces.space import Flow, Gradients, Space, flow_points
 from diffeo.spaces.warp import Warp
 
@@ -36,7 +37,7 @@ class Affine(Space, kind="affine"):
         motion: "rigid", "similarity" or "affine".
     """
 
-    tolerance = 0.0
+    tolerance = setup_points = 0.0
 
     def __init__(self, bounds: ArrayLike = 2, motion: str = "affine") -> None:
         box = [(0, 1)] * checks.count(bounds, "bounds") if np.ndim(bounds) == 0 else bounds
@@ -111,18 +112,10 @@ class Affine(Space, kind="affine"):
     def preconditioner(self) -> Callable[[Array], Array]:
         return lambda gradient: gradient
 
-    def project(self, points: ArrayLike, velocities: ArrayLike) -> Array:
-        return self.condition(points, velocities)
-
-    def condition(self, points: ArrayLike, velocities: ArrayLike, noise_variance: float = 0.0) -> Array:
-        where = to_host(checked_points(points, self.ndim))
-        targets = to_host(checked_points(velocities, self.ndim, "velocities"))
-        if where.ndim != 2 or targets.shape[-2:] != where.shape:
-            raise InputError(f"There are {targets.shape} velocities for {where.shape} points.")
-        fields = self.field(np.diag(self._deviations), where[None].astype(float)).reshape(self.dim, -1)
-        solver = np.linalg.pinv(fields @ fields.T + noise_variance * np.eye(self.dim), 1e-12) @ fields
-        params = targets.reshape(*targets.shape[:-2], -1) @ solver.T * self._deviations
-        return params.astype(checks.float_type(where, targets))
+    def fit(self, points: np.ndarray, velocities: np.ndarray, noise_variance: float | None) -> np.ndarray:
+        fields = self.field(np.diag(self._deviations), points[None].astype(float)).reshape(self.dim, -1)
+        solver = np.linalg.pinv(fields @ fields.T + (noise_variance or 0) * np.eye(self.dim), 1e-12) @ fields
+        return velocities.reshape(len(velocities), -1) @ solver.T * self._deviations
 
     def state(self) -> dict[str, Any]:
         return {"bounds": self.bounds, "motion": self.motion}

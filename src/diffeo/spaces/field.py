@@ -1,5 +1,7 @@
 """Warps given as one displacement a sample, as other programs hand them over."""
 
+from __future__ import annotations  # Closures would evaluate theirs at every call.
+
 from typing import Any
 
 import numpy as np

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -13,11 +14,13 @@ from diffeo.data.coerce import Data
 from diffeo.data.grid import Grid
 from diffeo.data.storable import Storable
 from diffeo.errors import InputError
-from diffeo.kernels.devices import Array, kernel_ready, namespace
+from diffeo.kernels.devices import Array, kernel_ready, namespace, to_host
 from diffeo.spaces.batches import batch_size, checked_params, checked_points, common_rows
 
 if TYPE_CHECKING:
     from diffeo.spaces.warp import Exponential
+
+_LARGEST_KEPT_GRID = 2**20
 
 
 class Gradients(NamedTuple):
@@ -78,6 +81,7 @@ class Space(Storable, ABC):
     tolerance: float
     bounds: np.ndarray  # (ndim, 2): the box in which the warps do their work.
     scale: float  # The size of the smallest detail, in world units: a kernel's width or a cell's side.
+    setup_points = math.inf  # How many points repay the work that a flow does once. Fewer suit the caches.
 
     @property
     def dim(self) -> int:
@@ -85,9 +89,7 @@ class Space(Storable, ABC):
 
     def exp(self, params: ArrayLike) -> "Exponential":
         """The warp that `params` generate."""
-        from diffeo.spaces.warp import Exponential
-
-        return Exponential(self, params)
+        return _exponential_class()(self, params)
 
     def velocity(self, params: ArrayLike, points: ArrayLike) -> Array:
         """The initial velocity field of `params` at `(n, ndim)` points."""
@@ -111,13 +113,31 @@ class Space(Storable, ABC):
         """`(n, *shape)` draws from the prior."""
         return self.draw(checks.count(n, "n"), checks.generator(rng))
 
-    @abstractmethod
     def project(self, points: ArrayLike, velocities: ArrayLike) -> Array:
         """The parameters whose field is nearest to `velocities` at `points`, by least squares."""
+        return self._fit_each(points, velocities, None)
 
-    @abstractmethod
     def condition(self, points: ArrayLike, velocities: ArrayLike, noise_variance: float = 0.0) -> Array:
         """The prior's mean, given that the field has `velocities` at `points`, up to Gaussian noise."""
+        if checks.number(noise_variance, "noise_variance") < 0:
+            raise InputError(f"noise_variance must not be negative, but is {noise_variance}.")
+        return self._fit_each(points, velocities, noise_variance)
+
+    def _fit_each(self, points: ArrayLike, velocities: ArrayLike, noise_variance: float | None) -> Array:
+        where, wanted = checked_points(points, self.ndim), checked_points(velocities, self.ndim, "velocities")
+        if where.shape[-2] != wanted.shape[-2]:
+            raise InputError(f"There are {wanted.shape[-2]} velocities for {where.shape[-2]} points.")
+        batch = batch_size((where, 2), (wanted, 2))
+        xp, dtype = namespace(where, wanted), checks.float_type(where, wanted)
+        where = kernel_ready(to_host(where), dtype)
+        wanted = kernel_ready(np.broadcast_to(to_host(wanted), (batch or 1, *where.shape[-2:])), dtype)
+        problems = [(where, wanted)] if where.ndim == 2 else zip(where, wanted[:, None], strict=True)
+        params = np.concatenate([self.fit(*problem, noise_variance) for problem in problems])
+        return kernel_ready(params[0] if batch is None else params, dtype, xp)
+
+    @abstractmethod
+    def fit(self, points: np.ndarray, velocities: np.ndarray, noise_variance: float | None) -> np.ndarray:
+        """`condition` on the host, or `project` without a variance, for a batch that shares its points."""
 
     @classmethod
     @abstractmethod
@@ -218,6 +238,24 @@ class Space(Storable, ABC):
         raise InputError(f"{type(self).__name__} has no groups of parameters to drop.")
 
 
+@cache
+def _exponential_class() -> "type[Exponential]":
+    """Warps import this module, and an import statement in `exp` would slow every small call."""
+    from diffeo.spaces.warp import Exponential
+
+    return Exponential
+
+
 def flow_points(points: Array | Grid, params: Array) -> Any:
-    """`(batch or 1, n, ndim)` points, for a `flow` that gains nothing from a grid."""
-    return points.points(params.dtype, namespace(params))[None] if isinstance(points, Grid) else points
+    """`(batch or 1, n, ndim)` points, not to be changed, for a `flow` that gains nothing from a grid."""
+    if not isinstance(points, Grid):
+        return points
+    samples = _kept_samples if points.size <= _LARGEST_KEPT_GRID else _samples
+    return samples(points, params.dtype, namespace(params))
+
+
+def _samples(grid: Grid, dtype: np.dtype, xp: Any) -> Array:
+    return grid.points(dtype, xp)[None]
+
+
+_kept_samples = lru_cache(maxsize=4)(_samples)  # Optimisers flow the same grid again and again.

@@ -1,5 +1,7 @@
 """Warps: exponentials of parameters, and their compositions."""
 
+from __future__ import annotations  # Closures would evaluate theirs at every call.
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, Self
@@ -11,7 +13,7 @@ from diffeo.data import checks
 from diffeo.data.coerce import as_data
 from diffeo.data.grid import Grid
 from diffeo.data.image import Image
-from diffeo.data.interpolation import INTERPOLATIONS, resample
+from diffeo.data.interpolation import INTERPOLATIONS, resampler
 from diffeo.data.shape import Shape
 from diffeo.data.storable import Storable
 from diffeo.errors import InputError
@@ -19,7 +21,7 @@ from diffeo.kernels.devices import Array, kernel_ready, namespace, to_host
 from diffeo.spaces.batches import checked_params, checked_points, common_batch, common_rows
 from diffeo.spaces.space import Flow, Gradients, Space
 
-_POINTS_AT_ONCE = 2**19  # For a Jacobian map, whose reverse passes keep many numbers for each point.
+_POINTS_AT_ONCE = 2**18  # Large grids are taken in slabs, which bounds the memory besides the result.
 
 
 class Warp(Storable, ABC):
@@ -32,6 +34,7 @@ class Warp(Storable, ABC):
     batch: int | None = None
     source: Grid | None = None
     destination: Grid | None = None
+    setup_points = 0.0  # As for a `Space`.
 
     @abstractmethod
     def carry(self, points: Array | Grid, dtype: np.dtype, xp: Any, record: bool = False) -> Flow:
@@ -64,7 +67,7 @@ class Warp(Storable, ABC):
     def inverse(self) -> Self:
         return self._changed(source=self.destination, destination=self.source, **self._inversion())
 
-    def at(self, time: float) -> "Warp":
+    def at(self, time: float) -> Warp:
         """The warp after `time`, which may be any real number. 0 is the identity and 1 is this warp."""
         raise InputError("Only a single exponential has a time. Use space.exp(params).at(time) for a part.")
 
@@ -72,7 +75,7 @@ class Warp(Storable, ABC):
         """The same map, remembering the grids of the data it comes from and goes to."""
         return self._changed(source=source, destination=destination)
 
-    def __matmul__(self, first: "Warp") -> "Composition":
+    def __matmul__(self, first: Warp) -> Composition:
         if not isinstance(first, Warp):
             return NotImplemented
         parts = [part for w in (self, first) for part in (w.parts if isinstance(w, Composition) else [w])]
@@ -118,11 +121,9 @@ class Warp(Storable, ABC):
             raise InputError(f"grid must be a {self.ndim}-dimensional Grid, but is {grid!r}.")
         xp = namespace(*self.arrays)
         dtype = np.result_type(checks.float_type(*self.arrays), grid.precision)
-        volumes, lines = xp.empty(grid.shape, dtype), max(_POINTS_AT_ONCE * grid.shape[0] // grid.size, 1)
-        for start in range(0, grid.shape[0], lines):
-            slab = slice(start, start + lines)
-            found = self.carry_volumes(grid.points(dtype, xp, slab)[None])[1]
-            volumes[slab] = found.reshape(-1, *grid.shape[1:])
+        volumes = xp.empty(grid.shape, dtype)
+        for own, slab in grid.slabs(2 * _POINTS_AT_ONCE):
+            volumes[own] = self.carry_volumes(slab.points(dtype, xp)[None])[1].reshape(slab.shape)
         return Image(volumes, grid)
 
     def apply(
@@ -151,14 +152,26 @@ class Warp(Storable, ABC):
         grid = onto or self.destination or thing.grid
         if not isinstance(grid, Grid) or grid.ndim != self.ndim:
             raise InputError(f"onto must be a {self.ndim}-dimensional Grid, but is {onto!r}.")
-        xp = namespace(thing.array, *self.arrays)
-        exact = thing.array.dtype == np.float64 and checks.float_type(*self.arrays) == np.float64
-        dtype = np.result_type(np.float64 if exact else np.float32, grid.precision, thing.grid.precision)
-        origins = self.inverse.carry(grid, dtype, xp).moved
-        values = resample(xp.asarray(thing.channels_first)[None], thing.grid, origins, interpolation, outside)
-        values = values.reshape(len(values), -1, *grid.shape)
+        values = self._moved_values(thing, grid, interpolation, outside)
         moved = values[:, 0] if thing is not data else [thing.with_channels(row, grid) for row in values]
         return moved[0] if self.batch is None else moved
+
+    def _moved_values(self, image: Image, grid: Grid, interpolation: str, outside: str | float) -> Array:
+        """`(batch or 1, channels, *grid.shape)`, laid out in memory as they are read."""
+        xp, inverse, values = namespace(image.array, *self.arrays), self.inverse, None
+        exact = image.array.dtype == np.float64 and checks.float_type(*self.arrays) == np.float64
+        dtype = np.result_type(np.float64 if exact else np.float32, grid.precision, image.grid.precision)
+        read = resampler(xp.asarray(image.channels_first)[None], image.grid, dtype, interpolation, outside)
+        size = max(_POINTS_AT_ONCE / (self.batch or 1), self.setup_points) if xp is np else grid.size
+        for own, slab in grid.slabs(size):
+            found = read(inverse.carry(slab, dtype, xp).moved)
+            found = found.reshape(*found.shape[:2], *slab.shape)
+            if slab is grid:
+                return found
+            if values is None:
+                values = np.empty_like(found, shape=(*found.shape[:2], *grid.shape))
+            values[:, :, own] = found
+        return values
 
     def _moved_shapes(self, shape: Shape) -> list[Shape]:
         present = shape.present
@@ -200,7 +213,7 @@ class Exponential(Warp, kind="exponential"):
         destination: Grid | None = None,
     ) -> None:
         given = checked_params(params, space.shape)
-        self.space, self.ndim = space, space.ndim
+        self.space, self.ndim, self.setup_points = space, space.ndim, space.setup_points
         self.params = given.astype(checks.float_type(given), order="C")
         self.batch = None if given.shape == space.shape else len(given)
         self.time, self.inverted = checks.number(time, "time"), inverted
@@ -247,6 +260,7 @@ class Composition(Warp, kind="composition"):
         if len({part.ndim for part in parts}) != 1:
             raise InputError(f"Warps in {[part.ndim for part in parts]} dimensions cannot be composed.")
         self.parts, self.ndim = parts, parts[0].ndim
+        self.setup_points = max(part.setup_points for part in parts)
         self.batch = common_batch(*(part.batch for part in parts))
         self.source, self.destination = source, destination
 

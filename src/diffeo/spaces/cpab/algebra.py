@@ -1,19 +1,19 @@
 """Constant matrices that follow their operands to any device, and symmetric systems."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from diffeo.errors import LimitError
-from diffeo.kernels.devices import Array, namespace
+from diffeo.kernels.devices import Array, namespace, to_host
 from diffeo.kernels.products import dense_product, sparse_product
 from diffeo.kernels.threads import serial_blas
 
 Operator: TypeAlias = Callable[[Array], Array]  # A linear map, applied to each row of a batch.
 
-_LARGEST_DIRECT = 700
+_ROWS_AT_ONCE = 64
 _RESIDUAL, _ROUGH_RESIDUAL = 1e-13, 1e-4
 _MOST_ITERATIONS = 3000
 
@@ -83,14 +83,39 @@ def dense(matrix: Any) -> np.ndarray:
 
 
 @serial_blas()
-def solve(operator: Operator, sides: np.ndarray, precondition: Operator | None = None) -> np.ndarray:
-    """For each row of `sides`, the shortest solution of a positive semi-definite system."""
-    size = sides.shape[1]
-    if size > _LARGEST_DIRECT:
-        return conjugate_gradients(operator, sides, precondition)
-    strengths, directions = np.linalg.eigh(operator(np.eye(size)))
+def factored(matrix: Any) -> Operator:
+    """The inverse of a dense or sparse positive definite matrix."""
+    from scipy.linalg import lu_factor, lu_solve
+    from scipy.sparse.linalg import splu
+
+    if isinstance(matrix, np.ndarray):
+        solve: Operator = partial(lu_solve, lu_factor(matrix), check_finite=False)
+    else:
+        solve = splu(
+            matrix.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}
+        ).solve
+
+    @serial_blas()
+    def inverse(rows: Array) -> Array:
+        return namespace(rows).asarray(
+            np.array([solve(row) for row in to_host(rows).astype(float)], rows.dtype)
+        )
+
+    return inverse
+
+
+@serial_blas()
+def pseudo_inverse(operator: Operator, size: int, largest_direct: int) -> Operator:
+    """For each row, the shortest solution of a positive semi-definite system."""
+    if size > largest_direct:
+        return lambda sides: conjugate_gradients(operator, sides, None)
+    units = (np.eye(min(_ROWS_AT_ONCE, size - k), size, k) for k in range(0, size, _ROWS_AT_ONCE))
+    strengths, directions = np.linalg.eigh(np.concatenate([operator(rows) for rows in units]))
     kept = strengths > _RESIDUAL * strengths.max(initial=0)
-    return np.stack([directions[:, kept] @ (side @ directions[:, kept] / strengths[kept]) for side in sides])
+    strengths, directions = strengths[kept], directions[:, kept]
+    return serial_blas()(
+        lambda sides: np.stack([directions @ (side @ directions / strengths) for side in sides])
+    )
 
 
 @serial_blas()
@@ -104,9 +129,8 @@ def conjugate_gradients(operator: Operator, sides: np.ndarray, precondition: Ope
     solutions = []
     for side in sides:
         solution, unfinished = cg(system, side, rtol=_RESIDUAL, maxiter=_MOST_ITERATIONS, M=guess)
-        if unfinished and not np.linalg.norm(system @ solution - side) <= _ROUGH_RESIDUAL * np.linalg.norm(
-            side
-        ):
+        enough = _ROUGH_RESIDUAL * np.linalg.norm(side)
+        if unfinished and not np.linalg.norm(system @ solution - side) <= enough:
             raise LimitError(
                 f"A system of {len(side):,} unknowns is unsolved after {_MOST_ITERATIONS:,} iterations. "
                 "Use fewer cells, or a noise_variance if the velocities contradict each other."

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from diffeo import limits
-from diffeo.kernels.devices import Array, namespace, to_host
+from diffeo.kernels.devices import Array, namespace
 from diffeo.kernels.threads import serial_blas
-from diffeo.spaces.cpab.algebra import Constant, Matrix, dense
+from diffeo.spaces.cpab.algebra import Constant, Matrix, dense, factored
 from diffeo.spaces.cpab.tessellation import Tessellation
 
 
@@ -61,13 +61,17 @@ class Selection(Basis):
     def matrix(self) -> Any:
         from scipy import sparse
 
-        return sparse.eye_array(self._size, format="csc")[:, self._indices.array]
+        entries = np.ones(self.dim), self._indices.array, np.arange(self.dim + 1)
+        return sparse.csc_array(entries, (self._size, self.dim))
 
     def expand(self, params: Array) -> Array:
         if self.dim == self._size:
             return params
         values = namespace(params).zeros((len(params), self._size), params.dtype)
-        values[:, self._run or self._indices.like(params)] = params
+        if len(params) == 1:  # Several times quicker than the general case.
+            values.put(self._indices.like(params), params)
+        else:
+            values[:, self._run or self._indices.like(params)] = params
         return values
 
     def expand_adjoint(self, values: Array) -> Array:
@@ -91,15 +95,9 @@ class Combination(Basis):
         return self._product.transposed(values)
 
     @cached_property
-    @serial_blas()
+    @serial_blas(scipy=True)
     def _solver(self) -> Any:
-        from scipy.sparse.linalg import splu
-
-        gram = self.matrix.T @ self.matrix
-        if isinstance(gram, np.ndarray):
-            return Matrix(np.linalg.inv(gram))
-        factors = splu(gram.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
-        return lambda rows: namespace(rows).asarray([factors.solve(row) for row in to_host(rows)], rows.dtype)
+        return factored(self.matrix.T @ self.matrix)
 
     def unmixed(self, params: Array) -> Array:
         return self._solver(params)
@@ -110,7 +108,7 @@ class Combination(Basis):
         return params + super().reduce(values - self.expand(params))
 
 
-@serial_blas()
+@serial_blas(scipy=True)
 def orthonormal(basis: Basis, tessellation: Tessellation) -> Combination:
     """The same fields, in a basis whose cells' matrices are orthonormal as vectors.
 

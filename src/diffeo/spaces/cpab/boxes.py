@@ -55,10 +55,8 @@ class Boxes(Tessellation):
         return _lattice_pairs(self.cells)
 
     def weights(self, points: Array) -> tuple[Array, Array]:
-        xp, found = (
-            namespace(points),
-            [axis.weights(points[..., k : k + 1]) for k, axis in enumerate(self._axes)],
-        )
+        xp = namespace(points)
+        found = [axis.weights(points[..., k : k + 1]) for k, axis in enumerate(self._axes)]
         nodes = [nodes + int(start) for (nodes, _), start in zip(found, self._starts, strict=False)]
         return xp.concatenate(nodes, axis=1), xp.concatenate([weights for _, weights in found], axis=1)
 
@@ -86,16 +84,9 @@ class Boxes(Tessellation):
         return step_counts(squares + 1e-6 * (scaled**2).max(axis=(1, 2)), time, draft=False)
 
     def integrate(
-        self,
-        values: Array,
-        points: Array,
-        time: float,
-        steps: np.ndarray | None,
-        scheme: Scheme,
-        record: bool,
+        self, values: Array, points: Array, time: float, steps: np.ndarray, scheme: Scheme, record: bool
     ) -> tuple[Array, Back]:
         xp, dtype, shape = namespace(values), values.dtype, (len(values), *points.shape[1:])
-        steps = self.steps(values, time, scheme) if steps is None else steps
         low, high, sides = (xp.asarray(vector, dtype) for vector in (*self.bounds.T, self.sides))
         margin, *reaches = margin_and_reaches(scheme.tolerance, dtype, max(self.cells))
         accuracy, starts = xp.asarray([margin, reaches[2]], dtype), xp.asarray(self._starts)
@@ -114,6 +105,8 @@ class Boxes(Tessellation):
             trail.append(trail[-1].copy())
             trace(pace, trail[-1], xp.empty((*shape[:2], 0), dtype), 0)
         moved = points + (trail[-1] - trail[0]) * sides
+        if scheme.closed:
+            moved = xp.clip(moved, xp.minimum(points, low), xp.maximum(points, high))
 
         def back(cotangent: Array, wanted: bool) -> tuple[Array, Array]:
             adjoints, d_fields = cotangent * sides, xp.zeros_like(fields)
@@ -121,9 +114,7 @@ class Boxes(Tessellation):
                 d_fields += pace * trace(-pace, end.copy(), adjoints, values.shape[1]).reshape(fields.shape)
             return d_fields.reshape(values.shape), adjoints / sides
 
-        return xp.clip(
-            moved, xp.minimum(points, low), xp.maximum(points, high)
-        ) if scheme.closed else moved, back
+        return moved, back
 
 
 def _lattice_pairs(shape: Any) -> np.ndarray:

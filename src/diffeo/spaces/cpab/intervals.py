@@ -1,14 +1,18 @@
 """Intervals on a line, of equal length or not."""
 
+from __future__ import annotations  # Closures would evaluate theirs at every call.
+
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from diffeo.kernels.devices import Array, namespace
 from diffeo.kernels.interval_tables import sum_pieces, tabulate
 from diffeo.kernels.intervals import glide, glide_back
+from diffeo.kernels.vertex_fields import find_intervals
 from diffeo.spaces.cpab.algebra import Constant
-from diffeo.spaces.cpab.tessellation import Back, Scheme, Tessellation
+from diffeo.spaces.cpab.tessellation import Back, Scheme, Tessellation, halved
 
 
 class Intervals(Tessellation):
@@ -26,26 +30,19 @@ class Intervals(Tessellation):
     def _per_width(self) -> float:
         """One over the width of the intervals, or zero if they are unequal."""
         even = np.array_equal(self.knots[0], np.linspace(self.knots[0][0], self.knots[0][-1], self.size))
-        return 1 / self.sides[0] if even else 0.0
+        return 1 / float(self.sides[0]) if even else 0.0
 
     def weights(self, points: Array) -> tuple[Array, Array]:
-        xp, knots, x = namespace(points), self._knots.like(points), points[..., 0]
-        nodes, weights = (xp.empty((len(x), 2, x.shape[1]), dtype) for dtype in (np.int32, x.dtype))
-        nodes[:, 0] = before = xp.searchsorted(knots[1:-1], x, side="right")
-        nodes[:, 1] = after = before + 1
-        low, high = knots[before], knots[after]
-        weights[:, 1] = share = (xp.minimum(xp.maximum(x, low), high) - low) / (high - low)
-        weights[:, 0] = 1 - share
+        xp, (rows, count, _) = namespace(points), points.shape
+        nodes, weights = xp.empty((rows, 2, count), np.int32), xp.empty((rows, 2, count), points.dtype)
+        find_intervals(rows, count, xp.ascontiguousarray(points), nodes, weights, self._knots.like(points))
         return nodes, weights
 
+    def refined(self, values: Array, finer: Self) -> np.ndarray:
+        return halved(values.T).T
+
     def integrate(
-        self,
-        values: Array,
-        points: Array,
-        time: float,
-        steps: np.ndarray | None,
-        scheme: Scheme,
-        record: bool,
+        self, values: Array, points: Array, time: float, steps: np.ndarray, scheme: Scheme, record: bool
     ) -> tuple[Array, Back]:
         xp, dtype, (rows, size), count = namespace(values), values.dtype, values.shape, points.shape[1]
         duration, per_width, width = dtype.type(time), dtype.type(self._per_width), 4 * (size + 1)

@@ -14,9 +14,8 @@ from diffeo.kernels.devices import Array, namespace
 from diffeo.spaces.cpab.algebra import Constant, Matrix, kronecker
 from diffeo.spaces.cpab.tessellation import Tessellation
 
-_BLUR = (
-    np.array([1.0, 4.0, 6.5, 4.0, 1.0]) / 16.5
-)  # Binomial, raised at the centre to stay positive definite.
+# Binomial, raised at the centre to stay positive definite.
+_BLUR = np.array([1.0, 4.0, 6.5, 4.0, 1.0]) / 16.5
 _DETAIL_GAIN = 0.05
 
 
@@ -35,6 +34,16 @@ class Lattice:
         corners = namespace(values).ascontiguousarray(values[:, : math.prod(self.shape)])
         details = values[:, corners.shape[1] :]
         return corners.reshape(-1, *self.shape), details - self._parents(corners)
+
+    def split_matrix(self) -> Any:
+        """`split` as a sparse matrix."""
+        from scipy import sparse
+
+        corners = sparse.eye_array(math.prod(self.shape))
+        if self._parents is None:
+            return corners
+        details = sparse.eye_array(self._parents.entries.shape[0])
+        return sparse.block_array([[corners, None], [-self._parents.entries, details]])
 
     def joined(self, corners: Array, details: Array) -> Array:
         """The transpose of `split`."""

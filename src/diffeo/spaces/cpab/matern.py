@@ -2,12 +2,14 @@
 
 import math
 from functools import cached_property, reduce
+from operator import matmul
+from typing import Any
 
 import numpy as np
 
 from diffeo.data.separable import AxisMap
 from diffeo.kernels.devices import Array
-from diffeo.spaces.cpab.algebra import Constant
+from diffeo.spaces.cpab.algebra import Constant, kronecker
 from diffeo.spaces.cpab.lattice import Lattice
 
 _MOST_MODES = 64
@@ -79,6 +81,19 @@ class MaternField:
         corners *= self._weights.like(corners)
         details = None if details is None else details * self._details.like(details)
         return self.lattice.joined(corners, details).astype(values.dtype, copy=False)
+
+    def matrix(self) -> Any:
+        """`precision` as a sparse matrix."""
+        from scipy import sparse
+
+        eyes, total = [sparse.eye_array(length) for length in self.lattice.shape], 0
+        for axis, band in enumerate(self._bands):
+            along = sparse.diags_array([band[1:, 0], band[:, 1], band[:-1, 2]], offsets=[-1, 0, 1])
+            total += kronecker(*eyes[:axis], along, *eyes[axis + 1 :])
+        roughened = sparse.diags_array(self._free.ravel().astype(float)) @ total
+        corners = reduce(matmul, [roughened] * self.order, sparse.diags_array(self._weights.array.ravel()))
+        split = self.lattice.split_matrix()
+        return split.T @ sparse.block_diag([corners, sparse.diags_array(self._details.array)]) @ split
 
     def inverse(self, forces: np.ndarray) -> np.ndarray:
         """The inverse of `precision` on the free values."""

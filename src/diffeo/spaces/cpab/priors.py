@@ -1,5 +1,6 @@
 """Gaussian priors on the parameters, proportional to exp(-pᵀQp). Large ones hold no dense matrix."""
 
+import math
 from functools import cached_property
 from typing import Any
 
@@ -7,12 +8,14 @@ import numpy as np
 
 from diffeo.kernels.devices import Array
 from diffeo.kernels.threads import serial_blas
-from diffeo.spaces.cpab.algebra import Matrix, conjugate_gradients, dense, kronecker
+from diffeo.spaces.cpab.algebra import Matrix, Operator, conjugate_gradients, factored, kronecker
 from diffeo.spaces.cpab.bases import Basis
 from diffeo.spaces.cpab.matern import MaternField
 
 _LARGEST_TABULATED = 300  # Up to here, one product with Q is quicker than the calls that apply it in parts.
-_LARGEST_FACTORED = 2500
+# Parameters up to which a sparse factorisation beats iterations: on a line, in the plane, and beyond.
+_LARGEST_FACTORED = (math.inf, 40_000, 4_000)
+_LARGEST_FACTORED_CURLS = 2500
 
 
 class Prior:
@@ -20,20 +23,29 @@ class Prior:
 
     def __init__(self, field: MaternField, basis: Basis) -> None:
         self.field, self.basis = field, basis
+        self.is_factored = basis.dim <= _LARGEST_FACTORED[min(field.lattice.tessellation.ndim, 3) - 1]
 
     def _stiffness(self, values: Array) -> Array:
         return self.field.precision(values)
 
+    def _stiffness_matrix(self) -> Any:
+        return self.field.matrix()
+
     @cached_property
     @serial_blas()
+    def matrix(self) -> Any:
+        """Q itself, which is sparse if the basis is."""
+        return self.basis.matrix.T @ (self._stiffness_matrix() @ self.basis.matrix)
+
+    @cached_property
     def _table(self) -> Matrix:
-        columns = self.basis.matrix
-        table = self._stiffness(np.ascontiguousarray(dense(columns.T))) @ columns
+        table = self._in_parts(np.eye(self.basis.dim))
         return Matrix((table + table.T) / 2)
 
     def precision(self, params: Array) -> Array:
-        if self.basis.dim <= _LARGEST_TABULATED:
-            return self._table(params)
+        return self._table(params) if self.basis.dim <= _LARGEST_TABULATED else self._in_parts(params)
+
+    def _in_parts(self, params: Array) -> Array:
         return self.basis.expand_adjoint(self._stiffness(self.basis.expand(params)))
 
     def inverse(self, forces: np.ndarray) -> np.ndarray:
@@ -48,13 +60,12 @@ class RestrictedPrior(Prior):
     """The field, given that it lies in the span of any basis. The parent's inverse is then only near."""
 
     @cached_property
-    @serial_blas()
-    def _inverse_table(self) -> Matrix:
-        return Matrix(np.linalg.inv(self._table.entries))
+    def _factors(self) -> Operator:
+        return factored(self.matrix)
 
     def inverse(self, forces: np.ndarray) -> np.ndarray:
-        if self.basis.dim <= _LARGEST_FACTORED:
-            return self._inverse_table(np.ascontiguousarray(forces))
+        if self.is_factored:
+            return self._factors(np.ascontiguousarray(forces))
         return conjugate_gradients(self.precision, forces, self._near_inverse)
 
     def _near_inverse(self, forces: np.ndarray) -> np.ndarray:
@@ -73,6 +84,11 @@ class SlidingCurlPrior(RestrictedPrior):
 
     The parameters leave out the first coefficient, which a checkerboard, whose field is zero, can cancel.
     """
+
+    def inverse(self, forces: np.ndarray) -> np.ndarray:
+        if self.basis.dim <= _LARGEST_FACTORED_CURLS:
+            return super().inverse(forces)
+        return conjugate_gradients(self.precision, forces, self._near_inverse)
 
     @cached_property
     def _checkerboard(self) -> np.ndarray:
@@ -135,6 +151,9 @@ class AffinePrior(RestrictedPrior):
 
     def _stiffness(self, values: Array) -> Array:
         return self._square(values)
+
+    def _stiffness_matrix(self) -> Any:
+        return self._square.entries
 
     def _random_forces(self, n: int, rng: np.random.Generator) -> np.ndarray:
         return np.stack([self._root.T @ rng.standard_normal(self._root.shape[0]) for _ in range(n)])

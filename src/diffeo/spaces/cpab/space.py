@@ -1,7 +1,9 @@
 """The space of CPAB transformations."""
 
+from __future__ import annotations  # Closures would evaluate theirs at every call.
+
 from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +17,8 @@ from diffeo.data.image import Image
 from diffeo.errors import InputError
 from diffeo.kernels.devices import Array, kernel_ready, namespace, to_host
 from diffeo.kernels.vertex_fields import blend_vertices, spread_to_vertices
-from diffeo.spaces.batches import batch_size, checked_params, checked_points
+from diffeo.spaces.batches import checked_params
+from diffeo.spaces.cpab.accuracy import integrate_precisely
 from diffeo.spaces.cpab.bases import Basis, Selection, orthonormal
 from diffeo.spaces.cpab.fitting import conditional_mean, least_squares
 from diffeo.spaces.cpab.lattice import Lattice
@@ -24,11 +27,11 @@ from diffeo.spaces.cpab.matern import MaternField
 from diffeo.spaces.cpab.priors import AffinePrior, Prior, RestrictedPrior, SlidingCurlPrior
 from diffeo.spaces.cpab.tessellation import Scheme, halved
 from diffeo.spaces.cpab.volume import volume_preserving_basis
-from diffeo.spaces.space import Flow, Gradients, Space
+from diffeo.spaces.space import Flow, Gradients, Space, flow_points
 
 _ORDERS = {"bending": 2, "membrane": 1, "affine": 2}
 _SLIDING_CURLS = "crossed", "sliding", "vertex"
-_LARGEST_KEPT_GRID = 2**20
+_POINTS_PER_VERTEX = 2.0  # Tracing these takes ten times as long as counting the steps.
 
 
 class CPAB(Space, kind="cpab"):
@@ -71,16 +74,12 @@ class CPAB(Space, kind="cpab"):
         if not isinstance(volume_preserving, bool | np.bool_):
             raise InputError(f"volume_preserving must be True or False, but is {volume_preserving!r}.")
         self.boundary = checks.one_of(boundary, ("sliding", "fixed", "free"), "boundary")
-        self.volume_preserving, self.tolerance = (
-            bool(volume_preserving),
-            checks.positive(tolerance, "tolerance"),
-        )
+        self.volume_preserving = bool(volume_preserving)
+        self.tolerance = checks.positive(tolerance, "tolerance")
         self.basis = checks.one_of(basis, ("vertex", "orthonormal"), "basis")
         self.prior = checks.one_of(prior, _ORDERS, "prior")
-        self.amplitude, self.smoothness = (
-            checks.positive(amplitude, "amplitude"),
-            checks.positive(smoothness, "smoothness"),
-        )
+        self.amplitude = checks.positive(amplitude, "amplitude")
+        self.smoothness = checks.positive(smoothness, "smoothness")
         self.integrator = checks.one_of(integrator, ("trace", "midpoint"), "integrator")
         self.tessellation = mesh = tessellate(cells, bounds, knots, tessellation, self.volume_preserving)
         self.ndim, self.cells, self.bounds = mesh.ndim, mesh.cells, mesh.bounds
@@ -88,7 +87,7 @@ class CPAB(Space, kind="cpab"):
         self.scale = float(np.exp(np.log(mesh.sides).mean()))
         self._scheme = Scheme(self.tolerance, boundary != "free", integrator == "midpoint")
         self._basis = self._make_basis()
-        self.shape = (self._basis.dim,)
+        self.shape, self.setup_points = (self._basis.dim,), _POINTS_PER_VERTEX * mesh.size
 
     def _make_basis(self) -> Basis:
         mesh = self.tessellation
@@ -123,22 +122,11 @@ class CPAB(Space, kind="cpab"):
         return cls(counts.astype(int).tolist(), bounds, "free", prior="membrane" if images else "bending")
 
     def state(self) -> dict[str, Any]:
-        keys = (
-            "boundary",
-            "volume_preserving",
-            "tolerance",
-            "basis",
-            "prior",
-            "amplitude",
-            "smoothness",
-            "integrator",
-        )
-        layout = (
-            {"knots": self.tessellation.knots[0]}
-            if self._uneven
-            else {"cells": self.cells, "bounds": self.bounds}
-        )
-        return layout | {"tessellation": self.tessellation.name} | {key: getattr(self, key) for key in keys}
+        mesh = self.tessellation
+        layout = {"knots": mesh.knots[0]} if self._uneven else {"cells": self.cells, "bounds": self.bounds}
+        fields = {key: getattr(self, key) for key in ("boundary", "volume_preserving", "tolerance", "basis")}
+        choices = {key: getattr(self, key) for key in ("prior", "amplitude", "smoothness", "integrator")}
+        return layout | {"tessellation": mesh.name} | fields | choices
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self.from_state, (self.state(),)
@@ -159,12 +147,10 @@ class CPAB(Space, kind="cpab"):
 
     def refine(self, params: ArrayLike) -> tuple[Self, Array]:
         given = checked_params(params, self.shape)
-        layout = (
-            {"knots": halved(self.tessellation.knots[0])}
-            if self._uneven
-            else {"cells": [2 * n for n in self.cells]}
-        )
-        finer = self.replace(**layout)
+        if self._uneven:
+            finer = self.replace(knots=halved(self.tessellation.knots[0]))
+        else:
+            finer = self.replace(cells=[2 * n for n in self.cells])
         values = self.tessellation.refined(self._host_values(given), finer.tessellation)
         return finer, _as_given(finer._basis.reduce(np.ascontiguousarray(values)), given, given.ndim > 1)
 
@@ -181,11 +167,10 @@ class CPAB(Space, kind="cpab"):
         steps: np.ndarray | None = None,
         record: bool = False,
     ) -> Flow:
-        if isinstance(points, Grid):
-            samples = _kept_samples if points.size <= _LARGEST_KEPT_GRID else _samples
-            points = samples(points, params.dtype, namespace(params))
         values, duration = self._basis.expand(params), float(-time if inverse else time)
-        moved, back = self.tessellation.integrate(values, points, duration, steps, self._scheme, record)
+        steps = self.tessellation.steps(values, duration, self._scheme) if steps is None else steps
+        problem = values, flow_points(points, params), duration, steps, self._scheme, record
+        moved, back = integrate_precisely(self.tessellation, *problem)
 
         def pullback(
             cotangent: Array, *, params: bool = True, points: bool = False, geometry: bool = False
@@ -240,35 +225,14 @@ class CPAB(Space, kind="cpab"):
         basis, smoothed = self._basis, self._lattice.smoothed
         return lambda gradient: basis.reduce(smoothed(basis.expand(basis.unmixed(gradient))))
 
-    def project(self, points: ArrayLike, velocities: ArrayLike) -> Array:
-        return self._fit(points, velocities, lambda design, rows: least_squares(self._basis, design, rows))
-
-    def condition(self, points: ArrayLike, velocities: ArrayLike, noise_variance: float = 0.0) -> Array:
-        if checks.number(noise_variance, "noise_variance") < 0:
-            raise InputError(f"noise_variance must not be negative, but is {noise_variance}.")
-        return self._fit(
-            points,
-            velocities,
-            lambda design, rows: conditional_mean(self._prior, design, rows, noise_variance),
+    def fit(self, points: np.ndarray, velocities: np.ndarray, noise_variance: float | None) -> np.ndarray:
+        design, rows = (
+            self.tessellation.sampling(points),
+            velocities.reshape(len(velocities), -1).astype(float),
         )
-
-    def _fit(self, points: ArrayLike, velocities: ArrayLike, method: Callable[..., np.ndarray]) -> Array:
-        where, given = checked_points(points, self.ndim), checked_points(velocities, self.ndim, "velocities")
-        if where.shape[-2] != given.shape[-2]:
-            raise InputError(f"There are {given.shape[-2]} velocities for {where.shape[-2]} points.")
-        batch, design = batch_size((where, 2), (given, 2)), self.tessellation.sampling
-        rows = (
-            np.broadcast_to(to_host(given), (batch or 1, *given.shape[-2:]))
-            .reshape(batch or 1, -1)
-            .astype(float)
-        )
-        if where.ndim == 2:
-            params = method(design(to_host(where)), rows)
-        else:
-            params = np.concatenate(
-                [method(design(own), row[None]) for own, row in zip(to_host(where), rows, strict=True)]
-            )
-        return _as_given(params, given, batch is not None)
+        if noise_variance is None:
+            return least_squares(self._basis, design, rows)
+        return conditional_mean(self._prior, design, rows, noise_variance)
 
     def vertex_velocities(self, params: ArrayLike) -> Array:
         """The field at `tessellation.vertices`. `project` on those vertices is the way back."""
@@ -283,18 +247,15 @@ class CPAB(Space, kind="cpab"):
 
     def from_matrices(self, matrices: ArrayLike) -> Array:
         """The parameters whose `matrices` are nearest to any, continuous or not."""
-        given, shape = (
-            checks.finite_array(matrices, "matrices"),
-            (len(self.tessellation.simplices), self.ndim, self.ndim + 1),
-        )
+        given = checks.finite_array(matrices, "matrices")
+        shape = len(self.tessellation.simplices), self.ndim, self.ndim + 1
         if given.shape[-3:] != shape or given.ndim > 4 or given.size == 0:
             raise InputError(
                 f"matrices has shape {given.shape}. This space takes {shape}, or a batch of those."
             )
         rows = to_host(given).reshape(-1, np.prod(shape)).astype(float)
-        return _as_given(
-            least_squares(self._basis, self.tessellation.affine_maps(), rows), given, given.ndim > 3
-        )
+        params = least_squares(self._basis, self.tessellation.affine_maps(), rows)
+        return _as_given(params, given, given.ndim > 3)
 
     def _host_values(self, params: Array) -> np.ndarray:
         return self._basis.expand(kernel_ready(to_host(params), np.float64).reshape(-1, self.dim))
@@ -303,10 +264,3 @@ class CPAB(Space, kind="cpab"):
 def _as_given(rows: np.ndarray, given: Array, batched: bool) -> Array:
     """A result from the host, in the precision and on the device of the argument it came from."""
     return kernel_ready(rows if batched else rows[0], checks.float_type(given), namespace(given))
-
-
-def _samples(grid: Grid, dtype: np.dtype, xp: Any) -> Array:
-    return grid.points(dtype, xp)[None]
-
-
-_kept_samples = lru_cache(maxsize=4)(_samples)  # Optimisers flow the same grid again and again.

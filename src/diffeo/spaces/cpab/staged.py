@@ -31,6 +31,7 @@ class StagedCPAB(Space, kind="staged_cpab"):
         limits.STEPS.check(self.stages, "stages")
         self.ndim, self.shape, self.tolerance = space.ndim, (self.stages, space.dim), space.tolerance
         self.bounds, self.scale, self.tessellation = space.bounds, space.scale, space.tessellation
+        self.setup_points = space.setup_points
 
     @classmethod
     def for_data(cls, data: Sequence[Data], scale: float) -> Self:
@@ -93,16 +94,9 @@ class StagedCPAB(Space, kind="staged_cpab"):
         found[:, 0] = self.space.field_adjoint(forces, points)
         return found
 
-    def _stationary(self, params: Array) -> Array:
-        return namespace(params).repeat(params[..., None, :], self.stages, axis=-2)
-
-    def project(self, points: ArrayLike, velocities: ArrayLike) -> Array:
+    def fit(self, points: np.ndarray, velocities: np.ndarray, noise_variance: float | None) -> np.ndarray:
         """The same field in every stage."""
-        return self._stationary(self.space.project(points, velocities))
-
-    def condition(self, points: ArrayLike, velocities: ArrayLike, noise_variance: float = 0.0) -> Array:
-        """The same field in every stage."""
-        return self._stationary(self.space.condition(points, velocities, noise_variance))
+        return np.repeat(self.space.fit(points, velocities, noise_variance)[:, None], self.stages, axis=1)
 
     def _each(self, function: Callable[[Array], Array], params: Array) -> Array:
         return function(params.reshape(-1, self.space.dim)).reshape(*params.shape[:-1], -1)

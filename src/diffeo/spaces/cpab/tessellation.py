@@ -74,9 +74,9 @@ class Tessellation(ABC):
         twins = np.flatnonzero((faces[order[1:]] == faces[order[:-1]]).all(axis=1))
         return np.stack([order[twins], order[twins + 1]], axis=1) // corners
 
+    @abstractmethod
     def refined(self, values: Array, finer: Self) -> np.ndarray:
-        """The same fields at the nodes of `finer`."""
-        return values @ self.sampling(finer.vertices).T
+        """The same fields at the nodes of `finer`, which has every box halved."""
 
     @abstractmethod
     def weights(self, points: Array) -> tuple[Array, Array]:
@@ -87,8 +87,10 @@ class Tessellation(ABC):
         from scipy import sparse
 
         (nodes,), (weights,) = self.weights(np.array(points[None], float, order="C"))
-        entries = weights.T.ravel(), nodes.T.ravel(), np.arange(0, nodes.size + 1, len(nodes))
-        return kronecker(sparse.csr_array(entries, (len(points), self.size)), sparse.eye_array(self.ndim))
+        columns = nodes.T[:, None] * self.ndim + np.arange(self.ndim)[:, None]
+        entries = np.repeat(weights.T, self.ndim, axis=0).ravel()
+        starts = np.arange(0, columns.size + 1, len(nodes))
+        return sparse.csr_array((entries, columns.ravel(), starts), (points.size, self.size * self.ndim))
 
     def affine_maps(self, vertices: np.ndarray | None = None) -> Any:
         """The sparse matrix from values to the flattened `(cells, ndim, ndim + 1)` matrices [A b].
@@ -134,17 +136,11 @@ class Tessellation(ABC):
         return None
 
     def steps(self, values: Array, time: float, scheme: Scheme) -> np.ndarray:
-        return np.ones(len(values), np.int64)
+        return np.array([1] * len(values))
 
     @abstractmethod
     def integrate(
-        self,
-        values: Array,
-        points: Array,
-        time: float,
-        steps: np.ndarray | None,
-        scheme: Scheme,
-        record: bool,
+        self, values: Array, points: Array, time: float, steps: np.ndarray, scheme: Scheme, record: bool
     ) -> tuple[Array, Back]:
         """The `(batch, n, ndim)` moved points and their pullback."""
 
@@ -164,4 +160,6 @@ def midpoints(knots: np.ndarray) -> np.ndarray:
 
 
 def halved(knots: np.ndarray) -> np.ndarray:
-    return np.insert(knots, np.arange(1, len(knots)), midpoints(knots), axis=0)
+    finer = np.repeat(knots, 2, axis=0)[:-1]
+    finer[1::2] = midpoints(knots)
+    return finer

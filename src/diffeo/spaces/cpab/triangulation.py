@@ -1,5 +1,7 @@
 """Triangles in the plane and tetrahedra in space."""
 
+from __future__ import annotations  # Closures would evaluate theirs at every call.
+
 import math
 from functools import cached_property, lru_cache
 from itertools import permutations, product
@@ -89,16 +91,9 @@ class Triangulation(Tessellation):
         return step_counts(rates.max(axis=1), time, scheme.draft)
 
     def integrate(
-        self,
-        values: Array,
-        points: Array,
-        time: float,
-        steps: np.ndarray | None,
-        scheme: Scheme,
-        record: bool,
+        self, values: Array, points: Array, time: float, steps: np.ndarray, scheme: Scheme, record: bool
     ) -> tuple[Array, Back]:
         xp, dtype, rows, count = namespace(values), values.dtype, len(values), points.shape[1]
-        steps = self.steps(values, time, scheme) if steps is None else steps
         settings = self._settings(values, time, steps, scheme)
 
         def run(recorded: bool) -> tuple[Array, Array]:

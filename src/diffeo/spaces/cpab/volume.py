@@ -53,7 +53,7 @@ def _curls(cells: tuple[int, ...], boundary: str) -> Any:
     return (curls @ kronecker(*mirrors))[:, 1:]
 
 
-@serial_blas()
+@serial_blas(scipy=True)
 def _null_space(rows: Any) -> np.ndarray:
     """Orthonormal columns that `rows` send to zero, and that are the same on every machine.
 
