@@ -70,7 +70,7 @@ def subjects():
 
 
 def traffic_of_last_map(pool_class):
-    """Patches the pool to keep its last evaluation's jobs and results, and returns a function that sizes them."""
+    """Patches the pool to keep its last evaluation, and returns a function that sizes its traffic."""
     original, last = pool_class.map, []
 
     def remembering(self, function, jobs):

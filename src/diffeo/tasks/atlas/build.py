@@ -27,10 +27,10 @@ from diffeo.tasks.atlas.methods import choose_method
 from diffeo.tasks.atlas.options import Options
 from diffeo.tasks.atlas.pixels import has_colours, in_world_of
 from diffeo.tasks.atlas.result import Atlas
-from diffeo.tasks.atlas.start import first_template, value_type
+from diffeo.tasks.atlas.start import first_template
 from diffeo.tasks.atlas.subjects import Subject, loaded
 from diffeo.tasks.atlas.survey import check_landmark_counts, survey
-from diffeo.tasks.choices import choose_align, choose_family, choose_loss
+from diffeo.tasks.choices import choose_align, choose_family, choose_loss, choose_precision
 from diffeo.tasks.journal import Journal, describe
 from diffeo.tasks.matching.coverage import check_reach
 from diffeo.tasks.matching.pairs import in_order_of
@@ -117,8 +117,10 @@ def build_atlas(
         group = frame.posed(group, poses)
         examples = examples if align == "none" else frame.examples(group)
         chosen = choose_loss(loss, examples)
-        grid, dtype = frame.overlay_grid(group, align), value_type(group)
-        first = journal.once(lambda: _complete(start or first_template(group, chosen, workers, grid), dtype))
+        grid, dtype = frame.overlay_grid(group, align), choose_precision(examples)
+        first = journal.once(
+            lambda: _complete(start or first_template(group, chosen, workers, grid, dtype), dtype)
+        )
         finest, scale = _finest_space(options, first)
         variance = noise_variance or default_noise_variance(chosen, examples, first, finest)
         levels = Levels(group, first, chosen, scale, workers, device)

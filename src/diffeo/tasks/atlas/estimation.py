@@ -48,7 +48,8 @@ class Estimation:
         if study.level.share < self._sharp.share:
             study, model = self._sharpened(study, model)
             share = _SHARPENING[model.space.ndim - 1]
-            model = self._fit(study, model, "Sharpening", share * self._options.iterations)
+            sharp = self._fit(study, model, "Sharpening", share * self._options.iterations)
+            model = replace(sharp, converged=model.converged or sharp.converged)
         exact = replace(study, level=self._levels.exact())
         model = self._method.finished(study, exact, model)
         return estimate._replace(model=replace(model, losses=measured_losses(exact, model)))
@@ -82,14 +83,14 @@ class Estimation:
 
     def _thinned(self, study: Study, dense: Model) -> tuple[Candidate, np.ndarray]:
         options = self._options
-        sparsifier = Sparsifier(
-            study, dense, options.penalty, lambda m: self._fit(study, m, "Refitting", _BRIEF)
-        )
+        refit = partial(self._fit, study, stage="Refitting", iterations=_BRIEF)
+        sparsifier = Sparsifier(study, dense, options.penalty, refit)
         if options.max_points is not None:
             chosen = sparsifier.within(options.max_points)
         elif options.sparsity == "auto":
-            still = self._at_rest(dense.space)
-            chosen = sparsifier.at_knee(measured_losses(study, self._method.on_level(study, still)).mean())
+            chosen = sparsifier.at_knee(
+                measured_losses(study, self._method.at_rest(study, dense.space)).mean()
+            )
         else:
             chosen = sparsifier.at_weight(options.sparsity)
         return chosen, sparsifier.curve
@@ -102,21 +103,21 @@ class Estimation:
         """The study for the finest level, and a model in the space `last` that is near its minimum."""
         is_given = isinstance(self._options.space, Space)
         ladder = Ladder(self._levels, last, None if is_given else self._finest)
-        model = self._at_rest(ladder.first())
         for coarsening in self._levels.coarsenings:
-            space, params = ladder.down_to(coarsening, model.space, model.params, model.template)
-            study = self._method.study(self._levels.at(coarsening), space)
-            begin = self._method.on_level if model.history else partial(self._method.opened, self._levels)
-            model = begin(study, replace(model, space=space, params=params))
-            held = replace(
-                study, free=study.free._replace(geometry=False), slack=ladder.slack(coarsening, space)
+            level = self._levels.at(coarsening)
+            if coarsening == self._levels.coarsenings[0]:
+                space = ladder.first()
+                study = self._method.study(level, space)
+                model = self._method.opened(self._levels, study, space)
+            else:
+                space, params = ladder.down_to(coarsening, model.space, model.params, model.template)
+                study = self._method.study(level, space)
+                model = self._method.on_level(study, replace(model, space=space, params=params))
+            free, slack = study.free._replace(geometry=False), ladder.slack(coarsening, space)
+            model = self._fit(
+                replace(study, free=free, slack=slack), model, "Aligning", _ALIGNING[space.ndim - 1]
             )
-            model = self._fit(held, model, "Aligning", _ALIGNING[space.ndim - 1])
         return study, model
-
-    def _at_rest(self, space: Space) -> Model:
-        params = np.zeros((len(self._levels.subjects), *space.shape), np.float32)
-        return Model(self._levels.template, space, params, self._method.noise_variance)
 
     def _fit(self, study: Study, model: Model, stage: str, iterations: float) -> Model:
         return self._method.fit(study, model, stage, max(1, int(min(iterations, self._options.iterations))))

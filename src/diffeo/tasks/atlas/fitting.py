@@ -10,7 +10,7 @@ from diffeo.progress import Progress
 from diffeo.solvers.lbfgs import LBFGS
 from diffeo.tasks.atlas.gains import measure_gains, spread
 from diffeo.tasks.atlas.objective import Objective
-from diffeo.tasks.atlas.study import Model, Study
+from diffeo.tasks.atlas.study import SETTLED, Model, Study
 
 _TOLERANCE = 4e-3
 
@@ -67,8 +67,9 @@ class _Fitting:
         return True
 
     def finish(self, state: _State) -> Model:
-        x, converged = self._objective.xp.asarray(state.solver.x[0]), bool(state.solver.converged[0])
-        return self._objective.model(x, state.losses, state.history, converged)
+        solver, objective = state.solver, self._objective
+        converged = bool(solver.converged[0] or solver.recent[0, 0] <= (1 + SETTLED) * solver.values[0])
+        return objective.model(objective.xp.asarray(solver.x[0]), state.losses, state.history, converged)
 
     def _evaluate(self, x: Array) -> tuple[np.ndarray, Array]:
         return _as_batch(*self._objective.value_and_gradient(x[0]))

@@ -15,9 +15,6 @@ from diffeo.losses.images import typical_values
 # How far contrasts may differ before they count as different units. Scanners have no fixed unit.
 _RATIO_FOR_SCANS = 1.25
 _RATIO_FOR_PICTURES = 4.0
-# What float32 can hold: a contrast against the level that it sits on, and the squares of that contrast.
-_LEAST_CONTRAST_A_LEVEL = 1e-3
-_CONTRASTS = (1e-13, 1e13)
 
 
 class Values(NamedTuple):
@@ -43,13 +40,6 @@ def inspect_values(image: Image, label: str) -> Values:
     low, bright = float(pooled.min()), pooled[pooled * len(pooled) > pooled.sum()]
     high = float(bright.sum()) / len(bright) if len(bright) else low
     return Values((low, high if high > low else low + 1), extremes, np.count_nonzero(values != values))
-
-
-def precision(intensities: tuple[float, float]) -> np.dtype:
-    """float32, unless it would lose such values: a pressure of 101,325 that varies by 1, say."""
-    low, high = intensities
-    fits = max(_CONTRASTS[0], _LEAST_CONTRAST_A_LEVEL * abs(low)) < high - low < _CONTRASTS[1]
-    return np.dtype(np.float32 if fits else np.float64)
 
 
 def is_scan(grid: Grid) -> bool:

@@ -53,6 +53,7 @@ class Atlas(Storable, kind="atlas"):
         sparsity: The penalty's weight.
         sparsity_curve: A row of weight, number of control points and mean residual for each model tried.
         history: The objective after each iteration or round. Its weights change from stage to stage.
+        converged: Whether the last few iterations gained less than 2%.
     """
 
     template: Data

@@ -14,19 +14,20 @@ from diffeo.losses.loss import Loss
 from diffeo.tasks.atlas.averaging import mean_of
 from diffeo.tasks.atlas.cohort import Cohort, SharedCohort, View
 from diffeo.tasks.atlas.frame import examples
-from diffeo.tasks.atlas.intensity import median_range, precision
 from diffeo.tasks.atlas.shelf import Shelf
 from diffeo.tasks.atlas.subjects import Subject
 from diffeo.tasks.atlas.template import template_values
 from diffeo.tasks.workers import Workers
 
 
-def first_template(subjects: Sequence[Subject], loss: Loss, workers: Workers, grid: Grid | None) -> Data:
+def first_template(
+    subjects: Sequence[Subject], loss: Loss, workers: Workers, grid: Grid | None, dtype: np.dtype
+) -> Data:
     """The mean of images and of landmarks; the medoid of shapes whose points do not correspond."""
     first = subjects[0].load().replace(name="template")
     if isinstance(first, Image):
         grid = grid or _common_grid(subjects)
-        dtype = np.result_type(grid.precision, value_type(subjects))
+        dtype = np.result_type(grid.precision, dtype)
         blank = first.with_channels(np.zeros((first.n_channels, *grid.shape), dtype), grid)
         shelf = Shelf(subjects, None, "cpu", keeps=False)
         return mean_of(SharedCohort(Cohort(shelf, blank, View(loss, dtype)), workers)).image
@@ -35,11 +36,6 @@ def first_template(subjects: Sequence[Subject], loss: Loss, workers: Workers, gr
     shapes: list[Any] = [subject.load() for subject in subjects]
     loss.bind(first, shapes, None, np.float64, np)  # Refuses counts that differ.
     return first.replace(points=np.ma.masked_invalid(shapes).mean(axis=0).filled(np.nan))
-
-
-def value_type(subjects: Sequence[Subject]) -> np.dtype:
-    """The type of an image template's values."""
-    return precision(median_range([subject.intensities for subject in subjects]))
 
 
 def _common_grid(subjects: Sequence[Subject]) -> Grid:

@@ -13,6 +13,8 @@ from diffeo.tasks.atlas.cohort import Cohort
 from diffeo.tasks.atlas.levels import Level
 from diffeo.tasks.journal import Journal
 
+SETTLED = 0.02  # A fit has converged when a round, or five iterations, gain less than this share.
+
 
 @dataclass(frozen=True)
 class Model(Storable, kind="atlas-model"):

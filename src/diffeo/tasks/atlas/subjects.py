@@ -14,7 +14,7 @@ from diffeo.data.grid import Grid
 from diffeo.data.image import Image
 from diffeo.data.interpolation import resample
 from diffeo.errors import InputError
-from diffeo.tasks.atlas.intensity import precision, rescaled
+from diffeo.tasks.atlas.intensity import rescaled
 from diffeo.tasks.atlas.pixels import in_world_of
 from diffeo.tasks.journal import describe
 from diffeo.tasks.matching.pairs import in_order_of
@@ -64,9 +64,7 @@ class Subject:
                 data if data.grid is self.grid else data.replace(grid=self.grid), self.channels
             )
             if self.common_intensities is not None:
-                values = data.channels(
-                    np.result_type(*map(precision, (self.intensities, self.common_intensities)))
-                )
+                values = data.channels(np.result_type(data.array.dtype, np.float32))
                 data = data.with_channels(rescaled(values, self.intensities, self.common_intensities))
             if self.mask is not None:
                 data = masked(data, self.mask)
