@@ -29,9 +29,8 @@ def parsed_arguments():
 
 
 def is_chosen(setting, arguments):
-    on_axes = all(
-        getattr(setting, axis) in (getattr(arguments, axis) or [getattr(setting, axis)]) for axis in AXES
-    )
+    limits = {axis: values for axis in AXES if (values := getattr(arguments, axis))}
+    on_axes = all(getattr(setting, axis) in values for axis, values in limits.items())
     return on_axes and re.search(arguments.pattern, setting.name)
 
 

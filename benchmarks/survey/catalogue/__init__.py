@@ -10,6 +10,7 @@ NOT_TIMED = {
     "DiffeoError": "it is an exception",
     "ConvergenceWarning": "it is a warning",
     "Registration": "it only holds what register found",
+    "GroupComparison": "it only holds what compare_groups found",
     "losses.Loss": "it is abstract",
     "losses.NAMES": "it is a constant",
     "losses.as_loss": "it only looks up a name",

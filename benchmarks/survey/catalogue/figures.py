@@ -17,7 +17,7 @@ _FIGURES = {
     "plot.overlay": lambda r: diffeo.plot.overlay(r.warped, r.fixed),
     "plot.velocity": lambda r: diffeo.plot.velocity(r.space, r.params),
     "plot.deformed_grid": lambda r: diffeo.plot.deformed_grid(r.warp),
-    "plot.trajectories": lambda r: diffeo.plot.trajectories(r.warp),
+    "plot.trajectories": lambda r: diffeo.plot.trajectories(r.space.exp(r.params)),
     "plot.jacobian": lambda r: diffeo.plot.jacobian(r.warp),
     "plot.tessellation": lambda r: diffeo.plot.tessellation(r.space),
     "plot.control_points": lambda r: diffeo.plot.control_points(r.space, r.params),
@@ -41,7 +41,7 @@ def _one_figure():
 @case(_OF_ANY_SPACE, space="cpab", ndim=2, dtype=None)
 @case(_OF_ANY_SPACE, space="cpab", ndim=1, dtype=None, size="usual")
 @case(_OF_ANY_SPACE, space="lddmm", ndim=3, dtype=None, size=_LARGER_SIZES)
-@case("plot.tessellation", space="cpab", dtype=None, size=_LARGER_SIZES)
+@case("plot.tessellation", space="cpab", dtype=None, size=("tiny", "usual"))
 @case("plot.control_points", space="lddmm", dtype=None, size=_LARGER_SIZES)
 def figure(s):
     result = results.registration(s)

@@ -45,9 +45,8 @@ def _surface(s):
 
 
 def _landmarks(s):
-    return inputs.landmarks(
-        _with(s, 3 if s.variant in (".fcsv", ".mrk.json") else 2, "float64"), s.count(9, 1001), 0
-    )
+    ndim = 3 if s.variant in (".fcsv", ".mrk.json") else 2
+    return inputs.landmarks(_with(s, ndim, "float64"), s.count(9, 1001), 0)
 
 
 def _series(s):
@@ -60,9 +59,8 @@ def _write_mesh(pyvista, path, mesh):
 
 
 def _write_numbers(np, path, thing):
-    np.savetxt(
-        path, thing if getattr(thing, "cells", None) is None else np.r_[thing.points, thing.cells], "%s"
-    )
+    is_mesh = getattr(thing, "cells", None) is not None
+    np.savetxt(path, np.r_[thing.points, thing.cells] if is_mesh else thing, "%s")
 
 
 def _write_json(json, path, shape):
@@ -118,16 +116,11 @@ _FORMATS = {
 @case(("write", "read"), *_FORMATS, **_ANY)
 def one_file(s):
     make, library = _FORMATS[s.variant]
-    thing, module, ours, theirs = (
-        make(s),
-        import_module(library.module),
-        f"ours{s.variant}",
-        f"theirs{s.variant}",
-    )
+    thing, module = make(s), import_module(library.module)
+    ours, theirs = f"ours{s.variant}", f"theirs{s.variant}"
     if s.feature == "write":
-        return lambda: diffeo.write(ours, thing), floor(
-            library.module, lambda: library.write(module, theirs, thing)
-        )
+        against = floor(library.module, lambda: library.write(module, theirs, thing))
+        return lambda: diffeo.write(ours, thing), against
     diffeo.write(ours, thing)
     library.write(module, theirs, thing)
     return lambda: diffeo.read(ours), floor(library.module, lambda: library.read(module, theirs))
@@ -182,9 +175,8 @@ def folder(s):
     paths = [f"{k}.png" for k in range(s.count(3, 23))]
     for path in paths:
         diffeo.write(path, diffeo.Image.picture(inputs.scene((61, 47), 0)))
-    return lambda: diffeo.read_many("."), floor(
-        "PIL.Image", lambda: [_PILLOW.read(PIL.Image, p) for p in paths]
-    )
+    against = floor("PIL.Image", lambda: [_PILLOW.read(PIL.Image, path) for path in paths])
+    return lambda: diffeo.read_many("."), against
 
 
 @case(("write", "read"), "atlas", ndim=2, dtype=None)
@@ -212,6 +204,5 @@ def itk_field(s):
     if s.feature == "export_itk":
         return export, passes(1, image.grid.size, s.ndim)
     export()
-    return lambda: diffeo.import_itk("field.nii"), floor(
-        "nibabel", lambda: _NIBABEL.read(nibabel, "field.nii")
-    )
+    against = floor("nibabel", lambda: _NIBABEL.read(nibabel, "field.nii"))
+    return lambda: diffeo.import_itk("field.nii"), against

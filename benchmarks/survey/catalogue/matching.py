@@ -20,10 +20,9 @@ _UP_TO_USUAL = ("tiny", "usual")
 @case("register", dtype="float64", size="usual")
 def register(s):
     moving, fixed = results.pair(s)
-    is_quick_for_greedy = HAS_PEERS and s.ndim > 1 and s.size == "usual"
-    against = (
-        _greedy(moving.array.shape) if is_quick_for_greedy else passes(FIT_PASSES, fixed.grid.size, s.ndim)
-    )
+    against = passes(FIT_PASSES, fixed.grid.size, s.ndim)
+    if HAS_PEERS and s.ndim > 1 and s.size == "usual":
+        against = _greedy(fixed.grid.shape)
     return lambda: diffeo.register(moving, fixed, s.space), against
 
 
@@ -32,29 +31,20 @@ def _greedy(shape):
     return peer("greedy", "greedy", moving=inputs.scene(shape, 0), fixed=inputs.scene(shape, 1))
 
 
-@case(
-    "register",
-    "many channels",
-    "masked",
-    "moving points",
-    space="lddmm",
-    ndim=2,
-    dtype="float32",
-    size="usual",
-)
-@case("register", "many channels", "masked", space="cpab", ndim=2, dtype="float32")
+@case("register", "many channels", ndim=2, dtype="float32")
+def register_channels(s):
+    powers = np.linspace(1, 2, 7, dtype=s.dtype)
+    pair = [diffeo.Image(image.array[..., None] ** powers, channel_axis=-1) for image in results.pair(s)]
+    return lambda: diffeo.register(*pair, s.space), passes(FIT_PASSES, pair[0].array.size, s.ndim)
+
+
+@case("register", "masked", space="cpab", ndim=2, dtype="float32")
+@case("register", "moving points", space="lddmm", ndim=2, dtype="float32")
 def register_with_options(s):
-    pair, channels = results.pair(s), 7 if s.variant == "many channels" else 1
-    options = (
-        {"mask": pair[1].array > 0.05}
-        if s.variant == "masked"
-        else {"move_points": s.variant == "moving points"}
-    )
-    pair = [
-        diffeo.Image(image.array[..., None] ** np.linspace(1, 2, channels, dtype=s.dtype), channel_axis=-1)
-        for image in pair
-    ]
-    return lambda: diffeo.register(*pair, s.space, **options), passes(FIT_PASSES, pair[0].array.size, s.ndim)
+    moving, fixed = results.pair(s)
+    options = {"mask": fixed.array > 0.05} if s.variant == "masked" else {"move_points": True}
+    against = passes(FIT_PASSES, fixed.grid.size, s.ndim)
+    return lambda: diffeo.register(moving, fixed, s.space, **options), against
 
 
 @case((*_IMAGE_LOSSES, "losses.WeightedSum"), space="cpab", ndim=2, dtype="float32")
@@ -133,12 +123,11 @@ def atlas_of_shapes(s):
 @case(("Atlas.encode", "Atlas.decode", "Atlas.sample"), ndim=3, dtype="float32", size="usual")
 @case("Atlas.typicality", space="lddmm", ndim=2, dtype="float32", size=_UP_TO_USUAL)
 def use_atlas(s):
-    atlas, subjects = results.atlas(s), inputs.study(s, usual=5)
+    atlas, subjects, rng = results.atlas(s), inputs.study(s, usual=5), np.random.default_rng(0)
     use, number = {
         "Atlas.encode": (lambda: atlas.encode(subjects), FIT_PASSES),
         "Atlas.typicality": (lambda: atlas.typicality(subjects), FIT_PASSES),
-        "Atlas.decode": (lambda: atlas.decode(atlas.params[: len(subjects)] * np.float32(0.9)), 1),
-        "Atlas.sample": (lambda: atlas.sample(len(subjects), rng=generator), 1),
+        "Atlas.decode": (lambda: atlas.decode(atlas.params[: len(subjects)] * rng.uniform(0.9, 1)), 1),
+        "Atlas.sample": (lambda: atlas.sample(len(subjects), rng=rng), 1),
     }[s.feature]
-    generator = np.random.default_rng(0)
     return use, passes(number, len(subjects) * subjects[0].grid.size, s.ndim)

@@ -13,12 +13,18 @@ from survey.references import starting
 _CLI = {"interface": "cli", "dtype": "float32"}
 _STARTUP = {"interface": "startup", "dtype": None, "size": "tiny"}
 _SUFFIXES = {1: ".csv", 2: ".tif", 3: ".nii"}
-_LARGER_SIZES = ("usual", "large")
+_IMPORTS = {  # With the library that each cannot do without.
+    "diffeo": "numpy",
+    "diffeo.plot": "matplotlib.figure",
+    "diffeo.torch": "torch",
+    "diffeo.jax": "jax",
+    "diffeo.sklearn": "sklearn.base",
+}
 _FIRST_CALL = """
 import numpy as np, diffeo
 points = np.random.default_rng(0).random((9, {ndim}))
 space = diffeo.CPAB((3,) * {ndim}) if {space!r} == "cpab" else diffeo.LDDMM(points, 0.5)
-space.exp(space.sample(1)[0])(points)
+space.exp(np.full(space.shape, 0.05))(points)
 """
 
 
@@ -64,13 +70,8 @@ def atlas(s):
 
 
 @case(("diffeo apply", "diffeo export", "diffeo jacobian"), **_CLI, space="cpab", ndim=3)
-@case(
-    ("diffeo apply", "diffeo animate", "diffeo momenta", "diffeo info"),
-    **_CLI,
-    space="lddmm",
-    ndim=2,
-    size="usual",
-)
+@case(("diffeo apply", "diffeo animate"), **_CLI, space="lddmm", ndim=2, size="usual")
+@case(("diffeo momenta", "diffeo info"), **_CLI, space="lddmm", ndim=2, size="usual")
 def use_warp(s):
     result = results.registration(s)
     diffeo.write("warp.diffeo", result)
@@ -79,7 +80,7 @@ def use_warp(s):
         return Process(("-m", "diffeo", "info", "warp.diffeo", moving)), starting()
     rest = {
         "diffeo apply": (moving, "-o", f"out{_SUFFIXES[s.ndim]}"),
-        "diffeo animate": ("-o", "out.gif"),
+        "diffeo animate": (moving, "-o", "out.gif"),
         "diffeo momenta": ("-o", "out"),
     }.get(s.feature, ("-o", "out.nii"))
     return _command(s, "warp.diffeo", *rest), starting()
@@ -89,9 +90,8 @@ def use_warp(s):
 def use_atlas(s):
     atlas, subjects = results.atlas(s), inputs.study(s, usual=5)
     diffeo.write("atlas.diffeo", atlas)
-    Path("groups.csv").write_text(
-        "name,group\n" + "".join(f"{n},{'ab'[k % 2]}\n" for k, n in enumerate(atlas.names))
-    )
+    rows = [f"{name},{'ab'[k % 2]}" for k, name in enumerate(atlas.names)]
+    Path("groups.csv").write_text("\n".join(["name,group", *rows]))
     rest = {
         "diffeo encode": (*_written(s, "new", subjects), "-o", "out.csv"),
         "diffeo sample": ("-n", len(subjects), "-o", "out"),
@@ -112,9 +112,8 @@ def curves(s):
     fit, columns = diffeo.fit_distribution, [inputs.skewed(s)]
     if s.feature == "diffeo monotone":
         fit, columns = diffeo.fit_monotone, inputs.rising(s)
-    np.savetxt(
-        "table.csv", np.transpose(columns), "%s", ",", header=",".join("xy"[: len(columns)]), comments=""
-    )
+    header = ",".join("xy"[: len(columns)])
+    np.savetxt("table.csv", np.transpose(columns), "%s", ",", header=header, comments="")
     return _command(s, "table.csv", "-o", "out"), starting(lambda: fit(*columns))
 
 
@@ -126,20 +125,9 @@ def augment(s):
     return _command(s, "even", "odd", "-o", "out"), starting()
 
 
-@case(
-    "import",
-    "diffeo",
-    "diffeo.plot",
-    "diffeo.torch",
-    "diffeo.jax",
-    "diffeo.sklearn",
-    **_STARTUP,
-    space=None,
-    ndim=None,
-)
+@case("import", *_IMPORTS, **_STARTUP, space=None, ndim=None)
 def importing(s):
-    needed = {"diffeo": "numpy", "diffeo.plot": "matplotlib.figure", "diffeo.sklearn": "sklearn.base"}
-    statement = f"import numba, {needed.get(s.variant, s.variant.removeprefix('diffeo.'))}"
+    statement = f"import numba, {_IMPORTS[s.variant]}"
     against = Reference("floor", statement, measure(Process(("-c", statement))))
     return Process(("-c", f"from {s.variant} import *")), against
 

@@ -7,10 +7,14 @@ import numpy as np
 import diffeo
 from survey import inputs, results
 from survey.cases import case
-from survey.references import FIT_PASSES, copying, floor, passes, rival
+from survey.references import FIT_PASSES, floor, passes, rival
 
 _CURVE = {"space": "cpab", "ndim": 1}
 _PERMUTATIONS = 999
+
+
+def _methods(owner, *names):
+    return tuple(f"{owner}.{name}" for name in names)
 
 
 def _population(s):
@@ -32,23 +36,17 @@ def modes(s):
     space, params = _population(s)
     found, rows = diffeo.pca(space, params), params.reshape(len(params), -1)
     directions = np.reshape(found.directions, (-1, space.dim))
-    use = (
-        (lambda: found.sample(len(rows))) if s.feature == "Modes.sample" else lambda: found.transform(params)
-    )
-    return use, floor("one matrix product", lambda: rows @ directions.T)
+    against = floor("one matrix product", lambda: rows @ directions.T)
+    if s.feature == "Modes.sample":
+        return lambda: found.sample(len(rows)), against
+    return lambda: found.transform(params), against
 
 
-@case(("compare_groups", "GroupComparison.map"), ndim=(1, 2), dtype="float32")
+@case("compare_groups", ndim=(1, 2), dtype="float32")
 def compare_groups(s):
     atlas = results.atlas(s)
-    labels, rows = np.arange(len(atlas.params)) % 2, atlas.params.reshape(len(atlas.params), -1)
-    if s.feature == "GroupComparison.map":
-        comparison = diffeo.compare_groups(atlas, labels, permutations=9)
-        return lambda: comparison.map, copying(2 * atlas.template.array.nbytes)
-    signs, fields = (
-        inputs.noise((_PERMUTATIONS, len(rows)), float),
-        np.ones((len(rows), len(atlas.template.array.ravel()))),
-    )
+    labels = np.arange(len(atlas.params)) % 2
+    signs, fields = np.ones((_PERMUTATIONS, len(labels))), np.ones((len(labels), atlas.template.array.size))
     against = floor("a matrix product for all permutations", lambda: signs @ fields)
     return lambda: diffeo.compare_groups(atlas, labels, permutations=_PERMUTATIONS), against
 
@@ -87,9 +85,7 @@ def fit_monotone(s):
     return lambda: diffeo.fit_monotone(x, y, loss=s.variant), against
 
 
-@case(
-    ("MonotoneCurve.__call__", "MonotoneCurve.inverse", "MonotoneCurve.derivative"), **_CURVE, dtype="float64"
-)
+@case(_methods("MonotoneCurve", "__call__", "inverse", "derivative"), **_CURVE, dtype="float64")
 def monotone_curve(s):
     from scipy.interpolate import PchipInterpolator
 
@@ -109,11 +105,7 @@ def fit_distribution(s):
     return lambda: diffeo.fit_distribution(samples).pdf(grid), against
 
 
-@case(
-    ("Distribution.pdf", "Distribution.cdf", "Distribution.ppf", "Distribution.rvs"),
-    **_CURVE,
-    dtype="float64",
-)
+@case(_methods("Distribution", "pdf", "cdf", "ppf", "rvs"), **_CURVE, dtype="float64")
 def distribution(s):
     from scipy import stats
 

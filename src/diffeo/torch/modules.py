@@ -14,7 +14,7 @@ from diffeo.errors import InputError
 from diffeo.spaces.space import Space
 from diffeo.tasks.layers import check_space
 from diffeo.torch.functions import flow, warp_images
-from diffeo.torch.operators import define, handle, look_up
+from diffeo.torch.operators import constant_in_graphs, define, handle, look_up
 
 
 class SpatialTransformer(nn.Module):
@@ -167,7 +167,7 @@ class RandomWarp(nn.Module):
         return f"{self.space!r}, strength={self._draws.strength:g}, p={self._draws.p:g}"
 
 
-@torch.compiler.assume_constant_result
+@constant_in_graphs
 def _bounds(space: Space, identity: int) -> list[list[float]]:
     return space.bounds.tolist()
 

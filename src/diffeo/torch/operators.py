@@ -25,12 +25,18 @@ _OBJECTS: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 _RECORDED: dict[tuple[int, int], Backward] = {}
 
 
+def constant_in_graphs(function: Any) -> Any:
+    """`torch.compiler.assume_constant_result`, whose import of the compiler takes as long as PyTorch's."""
+    function._dynamo_marked_constant = True
+    return function
+
+
 def handle(thing: Any) -> int:
     """The number by which an operator finds `thing`. Calling `id` makes `torch.compile` guard on it."""
     return 0 if thing is None else _remembered(thing, id(thing))
 
 
-@torch.compiler.assume_constant_result
+@constant_in_graphs
 def _remembered(thing: Any, number: int) -> int:
     _OBJECTS[number] = thing
     return number
@@ -40,7 +46,7 @@ def as_settings(space: Space, grid: Grid | None, *options: Any) -> str:
     return _as_text(handle(space), handle(grid), *options)
 
 
-@torch.compiler.assume_constant_result
+@constant_in_graphs
 def _as_text(*values: Any) -> str:
     return json.dumps(values)
 
