@@ -5,7 +5,6 @@ each trial. The momentum restarts whenever the objective would rise, so it never
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -22,10 +21,15 @@ class Composite(Protocol):
     """A problem on flat arrays. An infinite smooth value rejects a trial."""
 
     steps: Array  # A step for each entry. Backtracking scales them together.
-    value: Callable[[Array], float]
-    value_and_gradient: Callable[[Array], tuple[float, Array]]
-    penalty: Callable[[Array], float]
-    proximal: Callable[[Array, Array], Array]  # (x, steps) -> argmin penalty(z) + Σ (z - x)² / (2 · steps)
+
+    def value(self, x: Array) -> float: ...
+
+    def value_and_gradient(self, x: Array) -> tuple[float, Array]: ...
+
+    def penalty(self, x: Array) -> float: ...
+
+    def proximal(self, x: Array, steps: Array) -> Array:
+        """The z that minimises penalty(z) + Σ (z - x)² / (2 · steps)."""
 
 
 @dataclass

@@ -32,11 +32,12 @@ def mean_of(subjects: SharedCohort, space: Space | None = None, params: np.ndarr
     first: Any = subjects.cohort.template
     values, weights, *moments = subjects.tally(_sums, [] if params is None else [params], space).sums
     mean = _ratio(to_host(values), to_host(weights), np.nan).reshape(-1, *first.grid.shape)
-    variances = [_variance(*each, len(subjects.cohort)) for each in moments]
+    variances = [_variance(each, len(subjects.cohort)) for each in moments]
     return Mean(first.with_channels(mean), *variances)
 
 
-def _variance(weights: np.ndarray, totals: np.ndarray, squares: np.ndarray, subjects: int) -> float:
+def _variance(moments: np.ndarray, subjects: int) -> float:
+    weights, totals, squares = moments
     spreads = squares - _ratio(totals * totals, weights, 0.0)
     return float(_ratio((spreads * weights).sum(axis=1), subjects * weights.sum(axis=1), 0.0).sum())
 

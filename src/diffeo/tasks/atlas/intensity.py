@@ -39,7 +39,7 @@ def inspect_values(image: Image, label: str) -> Values:
     pooled = np.concatenate(typical[:3] if image.grid.frame == "picture" else typical)
     low, bright = float(pooled.min()), pooled[pooled * len(pooled) > pooled.sum()]
     high = float(bright.sum()) / len(bright) if len(bright) else low
-    return Values((low, high if high > low else low + 1), extremes, np.count_nonzero(values != values))
+    return Values((low, high if high > low else low + 1), extremes, int(np.isnan(values).sum()))
 
 
 def is_scan(grid: Grid) -> bool:

@@ -28,8 +28,9 @@ class Objective:
         self._space, self._weight = model.space.draft(), study.weight(model)
         self._smooth = smoother(model.template, study.template_width, dtype)
         geometry = model.space.geometry if self.free.geometry else np.zeros(0)
-        bases = model.params, geometry, template_values(model.template, dtype)
-        self._params, self._geometry, self.template = bases = [self.xp.asarray(b, dtype) for b in bases]
+        values = template_values(model.template, dtype)
+        bases = [self.xp.asarray(base, dtype) for base in (model.params, geometry, values)]
+        self._params, self._geometry, self.template = bases
         edges = np.cumsum([0, *(base.size * free for base, free in zip(bases, self.free, strict=True))])
         self.blocks = [slice(start, stop) for start, stop in pairwise(edges.tolist())]
         self.start = self.xp.zeros(int(edges[-1]), dtype)

@@ -53,7 +53,12 @@ class _Thinning:
     def __init__(self, objective: Objective, penalty: str, weight: float, target: int | None) -> None:
         self._objective, self._weight, self._target = objective, weight, target
         self._axes = norm_axes(penalty, objective.first_model.params)
-        self.value, self.value_and_gradient = objective.value, objective.value_and_gradient
+
+    def value(self, x: Array) -> float:
+        return self._objective.value(x)
+
+    def value_and_gradient(self, x: Array) -> tuple[float, Array]:
+        return self._objective.value_and_gradient(x)
 
     def penalty(self, x: Array) -> float:
         return self._weight * float(norms(self._objective.params(x), self._axes).sum(dtype=np.float64))
