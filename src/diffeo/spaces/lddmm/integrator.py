@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,13 +17,12 @@ from diffeo.spaces.lddmm.layout import Layout
 from diffeo.spaces.lddmm.mesh import MeshTooLargeError
 from diffeo.spaces.lddmm.steps import MOST_IN_FLOAT32, ample_steps, checked_steps, draft_steps
 from diffeo.spaces.lddmm.transport import carried, carried_in_order, in_float32, own_flow
-from diffeo.spaces.space import Flow
+from diffeo.spaces.space import Flow, flow_points
 
 _MOST_FOR_STEPS, _MOST_FOR_GEODESICS = 2**20, 2**16  # Numbers in momenta whose results are remembered.
 _REMEMBERED = 4
 _FLOATS_PER_GROUP = 2**18  # Of each frame's lattices, for rows that go together.
 _GPU_FLOATS_PER_GROUP = 2**26
-_MOST_TO_CACHE = 2**18  # Points of a grid.
 _FEWEST_TO_RECOGNISE = 48
 _MOST_UNCHECKED = 256  # Points and control points for which spare steps cost less than a check of the steps.
 
@@ -118,7 +117,7 @@ class Integrator:
             return self._flow_points(momenta, points, steps, course)
 
         def flow_nodes(nodes: Grid) -> Flow:
-            return self._flow_points(momenta, _grid_points(nodes, momenta), steps, course)
+            return self._flow_points(momenta, flow_points(nodes, momenta), steps, course)
 
         if not is_fine:
             return flow_nodes(points)
@@ -172,13 +171,3 @@ class Integrator:
         """Without `groups`, row by row."""
         groups = groups or [[row] for row in range(len(momenta))]
         return in_groups(partial(self.flow, course=course), groups, momenta, points, steps, course.record)
-
-
-def _grid_points(grid: Grid, momenta: Array) -> Array:
-    make = _cached_points if grid.size <= _MOST_TO_CACHE else _cached_points.__wrapped__
-    return make(grid, momenta.dtype, namespace(momenta))
-
-
-@lru_cache(maxsize=8)
-def _cached_points(grid: Grid, dtype: np.dtype, xp: Any) -> Array:
-    return grid.points(dtype, xp)[None]
