@@ -159,7 +159,7 @@ def resample(
     "nearest" and "labels" keep the type. The others give float32, or float64 for float64 values, and give
     NaN where missing values have most of the weight. `outside` is as for `Warp.apply`.
     """
-    return resampler(values, grid, points.dtype, interpolation, outside)(points)
+    return resampler(namespace(points).asarray(values), grid, points.dtype, interpolation, outside)(points)
 
 
 def resampler(

@@ -14,6 +14,7 @@ from diffeo.kernels.lane_choices import anywhere, where
 from diffeo.kernels.lanes import in_lanes, write
 from diffeo.kernels.launch import Kernel
 from diffeo.kernels.placement import in_world, place_of
+from diffeo.kernels.simplices import combine, multiply
 from diffeo.kernels.vectors import Vector, add, add_scaled, dot, like, scale, subtract
 
 _NEWTON_STEPS = 60
@@ -60,13 +61,6 @@ def _inverse_columns(rows: Any) -> Any:
     )
 
 
-@portable
-def _combined(weights: Vector, vectors: Any) -> Vector:
-    return add_scaled(
-        add_scaled(scale(weights[0], vectors[0]), weights[1], vectors[1]), weights[2], vectors[2]
-    )
-
-
 @in_lanes
 @Kernel
 def displace(
@@ -106,7 +100,7 @@ def undisplace(
         x, error = _either(taken, trial, x), where(taken, square, error)
         if not anywhere(error > enough):
             break
-        direction = _either(taken, _combined(miss, _inverse_columns(jacobian)), direction)
+        direction = _either(taken, combine(miss, _inverse_columns(jacobian), 3), direction)
         step = where(taken, one, like(one, 0.5) * step)
     write_point(found, row, item, shape, x)
     write(errors, (row, item), error)
@@ -129,8 +123,5 @@ def pull_back(
     """Through the map at `points`, or through its inverse to them."""
     rows = _mapped(read_point(points, min(row, len(points) - 1), item, shape), field, frame, shape, knots)[1]
     seed = read_point(cotangent, row, item, shape)
-    if inverted:
-        a, b, c = _inverse_columns(rows)
-        write_point(out, row, item, shape, (dot(a, seed, 3), dot(b, seed, 3), dot(c, seed, 3)))
-    else:
-        write_point(out, row, item, shape, _combined(seed, rows))
+    pulled = multiply(_inverse_columns(rows), seed, 3) if inverted else combine(seed, rows, 3)
+    write_point(out, row, item, shape, pulled)

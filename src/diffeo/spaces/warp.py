@@ -162,7 +162,7 @@ class Warp(Storable, ABC):
         exact = image.array.dtype == np.float64 and checks.float_type(*self.arrays) == np.float64
         dtype = np.result_type(np.float64 if exact else np.float32, grid.precision, image.grid.precision)
         read = resampler(xp.asarray(image.channels_first)[None], image.grid, dtype, interpolation, outside)
-        size = max(_POINTS_AT_ONCE / (self.batch or 1), self.setup_points) if xp is np else grid.size
+        size = max(_POINTS_AT_ONCE, self.setup_points) if xp is np else grid.size
         for own, slab in grid.slabs(size):
             found = read(inverse.carry(slab, dtype, xp).moved)
             found = found.reshape(*found.shape[:2], *slab.shape)

@@ -11,7 +11,7 @@ import numpy as np
 
 from diffeo.data.separable import AxisMap
 from diffeo.kernels.devices import Array, namespace
-from diffeo.spaces.cpab.algebra import Constant, Matrix, kronecker
+from diffeo.spaces.cpab.algebra import Constant, Matrix
 from diffeo.spaces.cpab.tessellation import Tessellation
 
 # Binomial, raised at the centre to stay positive definite.
@@ -25,7 +25,7 @@ class Lattice:
     def __init__(self, tessellation: Tessellation) -> None:
         self.tessellation, self.shape = tessellation, (*tessellation.lattice, tessellation.ndim)
         parents = tessellation.parents()
-        self._parents = None if parents is None else Matrix(kronecker(parents, np.eye(tessellation.ndim)))
+        self._parents = _averaging(parents, self.shape) if parents else None
 
     def split(self, values: Array) -> tuple[Array, Array]:
         """The `(batch, *shape)` lattice and the details."""
@@ -107,3 +107,14 @@ class Lattice:
         centres = np.full(self.tessellation.size - len(shares), 0.5 / math.prod(self.tessellation.cells))
         shares = np.concatenate([shares, centres])
         return Constant(np.repeat(shares / shares.sum(), self.shape[-1]))
+
+
+def _averaging(parents: list[np.ndarray], shape: tuple[int, ...]) -> Matrix:
+    """From a lattice's values to the mean of each further node's parents."""
+    from scipy import sparse
+
+    ndim = shape[-1]
+    columns = [(nodes[:, None] * ndim + np.arange(ndim)[:, None]).ravel() for nodes in parents]
+    counts = np.concatenate([np.full(len(nodes) * ndim, nodes.shape[1]) for nodes in parents])
+    entries = np.repeat(1 / counts, counts), np.concatenate(columns), np.append(0, counts.cumsum())
+    return Matrix(sparse.csr_array(entries, (len(counts), math.prod(shape))))

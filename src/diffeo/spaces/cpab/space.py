@@ -31,6 +31,7 @@ from diffeo.spaces.space import Flow, Gradients, Space, flow_points
 
 _ORDERS = {"bending": 2, "membrane": 1, "affine": 2}
 _SLIDING_CURLS = "crossed", "sliding", "vertex"
+_UNSMOOTHED = 0.06  # A floor under the preconditioner's blur, which alone starves the finest details.
 _POINTS_PER_VERTEX = 2.0  # Tracing these takes ten times as long as counting the steps.
 
 
@@ -223,7 +224,12 @@ class CPAB(Space, kind="cpab"):
 
     def preconditioner(self) -> Callable[[Array], Array]:
         basis, smoothed = self._basis, self._lattice.smoothed
-        return lambda gradient: basis.reduce(smoothed(basis.expand(basis.unmixed(gradient))))
+
+        def precondition(gradient: Array) -> Array:
+            forces = basis.expand(basis.unmixed(gradient))
+            return basis.reduce(smoothed(forces) + _UNSMOOTHED * forces)
+
+        return precondition
 
     def fit(self, points: np.ndarray, velocities: np.ndarray, noise_variance: float | None) -> np.ndarray:
         design, rows = (

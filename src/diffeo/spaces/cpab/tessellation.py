@@ -131,9 +131,9 @@ class Tessellation(ABC):
         """For each axis of `lattice`, the runs of knots along it."""
         return [[axis] for axis in self.knots]
 
-    def parents(self) -> Any:
-        """The sparse matrix that averages the lattice's nodes onto the others, if there are others."""
-        return None
+    def parents(self) -> list[np.ndarray]:
+        """For each further set of nodes, `(n, k)`: the lattice's nodes whose mean position each has."""
+        return []
 
     def steps(self, values: Array, time: float, scheme: Scheme) -> np.ndarray:
         return np.array([1] * len(values))

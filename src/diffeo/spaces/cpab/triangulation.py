@@ -14,7 +14,7 @@ from diffeo.kernels import midpoint, simplices, tracing
 from diffeo.kernels.devices import Array, namespace
 from diffeo.kernels.vertex_fields import blend_vertices, find_simplices, squared_rates
 from diffeo.spaces.cpab.accuracy import margin_and_reaches, step_counts
-from diffeo.spaces.cpab.algebra import Constant, kronecker, stencil
+from diffeo.spaces.cpab.algebra import Constant
 from diffeo.spaces.cpab.tessellation import Back, Scheme, Tessellation, lattice_points, midpoints
 
 _KINDS = {
@@ -70,19 +70,15 @@ class Triangulation(Tessellation):
         blend_vertices(*found.shape[:2], fields, *self.weights(finer.vertices[None]), found)
         return found.reshape(len(values), -1)
 
-    def parents(self) -> Any:
-        from scipy import sparse
-
-        blocks = [
-            kronecker(
-                *(
-                    stencil((0.5, 0.5), n) if k in midway else sparse.eye_array(n + 1)
-                    for k, n in enumerate(self.cells)
-                )
-            )
-            for midway in _CENTRES.get(self.name, [])
-        ]
-        return sparse.vstack(blocks, format="csr") if blocks else None
+    def parents(self) -> list[np.ndarray]:
+        lattices = []
+        for midway in _CENTRES.get(self.name, []):
+            corners = np.arange(math.prod(self.lattice)).reshape(*self.lattice, 1)
+            for axis in midway:
+                before = (slice(None),) * axis
+                corners = np.concatenate([corners[*before, :-1], corners[*before, 1:]], axis=-1)
+            lattices.append(corners.reshape(-1, corners.shape[-1]))
+        return lattices
 
     def steps(self, values: Array, time: float, scheme: Scheme) -> np.ndarray:
         rates = namespace(values).empty((len(values), self._size), values.dtype)
