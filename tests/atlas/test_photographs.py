@@ -70,6 +70,14 @@ def test_a_noise_variance_means_squared_differences(photographs):
     assert isinstance(found.loss, diffeo.losses.SSD)
 
 
+def test_a_mask_and_identical_subjects(photographs):
+    mask = np.pad(np.ones((50, 50), bool), 7)
+    masked = diffeo.build_atlas(photographs[:3], mask=mask, sparsity=0, iterations=12)
+    assert scatter_in_scene(masked.warps, range(3), 64) < 0.005
+    same = diffeo.build_atlas([photographs[0]] * 2)
+    np.testing.assert_allclose(same.warps[0](64 * MARKS), 64 * MARKS, atol=0.02)
+
+
 def test_threads_and_a_checkpoint_do_not_change_a_bit(photographs, tmp_path, monkeypatch, assert_same_atlas):
     options = {"max_points": 30, "iterations": 6}
     monkeypatch.setenv("DIFFEO_NUM_THREADS", "1")

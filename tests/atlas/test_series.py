@@ -37,6 +37,10 @@ def test_known_warps_are_recovered_and_their_mean_is_the_identity(signals):
     np.testing.assert_allclose(mean, TIMES, atol=0.004)
 
 
+def test_control_points_align_signals_too(signals):
+    assert_aligned(diffeo.build_atlas(signals, space="lddmm", sparsity=0), 0.1 * np.ptp(0.3**POWERS))
+
+
 def test_channels_uneven_sampling_unequal_lengths_and_gaps(rng):
     subjects = []
     for number, power in enumerate(POWERS):

@@ -7,7 +7,7 @@ import numpy as np
 
 from diffeo.data.coerce import Data
 from diffeo.data.image import Image
-from diffeo.data.pyramid import border_values
+from diffeo.data.pyramid import border_values, filled
 from diffeo.losses import Loss
 from diffeo.losses.images import typical_values
 from diffeo.spaces.space import Space
@@ -19,6 +19,7 @@ _DETAILS_A_ROOT_SAMPLE, _MOST_DETAILS = 1.3, 24
 # As shares of the contrast: how far a plain ground may stray from its level, and one figure from the next.
 _GROUND_SPREAD, _FIGURE_SPREAD = 0.15, 0.3
 _MOST_LABELS = 8  # A scan with no more distinct values is a mask.
+_ARCH_SAMPLES = 512
 _GROUND_SHARE = 0.9  # Of the border.
 _ROUGHNESS = 0.35  # The least weight of ∫|∇v|², beside the integral of the loss over twice its own variance.
 
@@ -62,8 +63,8 @@ def default_noise_variance(loss: Loss, examples: Sequence[Data], template: Data,
 
 def _are_figures_on_one_ground(images: Sequence[Image]) -> bool:
     """Whether all have the same plain border and figures as bright, unlike photographs and most scans."""
-    borders = [border_values(image).astype(float) for image in images]
-    ground = np.nanmedian(np.concatenate(borders, axis=1), axis=1, keepdims=True)
+    borders = [border_values(filled(image)).astype(float) for image in images]
+    ground = np.median(np.concatenate(borders, axis=1), axis=1, keepdims=True)
     figures = [_contrast_with(ground, image) for image in images]
     contrast = np.median(figures)
     strays = [(np.abs(border - ground) > _GROUND_SPREAD * contrast).any(axis=0).mean() for border in borders]
@@ -74,3 +75,12 @@ def _contrast_with(ground: np.ndarray, image: Image) -> float:
     """The mean distance from the ground's level of the values that stand out, in the strongest channel."""
     distances = (np.abs(values - level) for values, level in zip(typical_values(image), ground, strict=True))
     return max(float(each[each >= each.mean()].mean()) for each in distances)
+
+
+def broad_energy(space: Space) -> float:
+    """The prior's energy for one arch across a line, that shifts its middle by a tenth of its length."""
+    shares = np.linspace(0, 1, _ARCH_SAMPLES, dtype=np.float32)[None, :, None]
+    low, length = space.bounds[0, 0], np.ptp(space.bounds)
+    points = low + length * shares.astype(float)
+    arch = space.field_adjoint(np.sin(np.pi * shares).astype(float), points)
+    return float(space.energy(arch[0]) * (0.1 * length / space.field(arch, points).max()) ** 2)

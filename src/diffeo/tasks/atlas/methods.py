@@ -14,6 +14,7 @@ from diffeo.progress import Listener
 from diffeo.spaces.space import Space
 from diffeo.tasks.atlas.alignment import fit_apart, recentred
 from diffeo.tasks.atlas.averaging import Mean, mean_of
+from diffeo.tasks.atlas.defaults import broad_energy
 from diffeo.tasks.atlas.fitting import fit_together
 from diffeo.tasks.atlas.levels import Level, Levels
 from diffeo.tasks.atlas.objective import measured_losses
@@ -151,7 +152,9 @@ class Averaging(Method):
         if not is_open or mean.variance <= 0:
             return model
         smoothness = max(1.0, mean.long_run_variance / mean.variance)
-        learned = _NOISE_SHARE * smoothness * mean.long_run_variance / study.level.share
+        # Narrow kernels resist broad shifts. Making up for all of that would leave them free to pinch.
+        excess = max(1.0, broad_energy(model.space)) ** 0.5
+        learned = _NOISE_SHARE * smoothness * mean.long_run_variance / (study.level.share * excess)
         return replace(model, noise_variance=max(learned, _LEAST_NOISE * self.noise_variance))
 
 

@@ -33,7 +33,7 @@ class Candidate(NamedTuple):
 
     @property
     def residual(self) -> float:
-        return float(np.mean(self.model.losses))
+        return max(0.0, float(np.mean(self.model.losses)))  # Rounding can take a perfect match below 0.
 
 
 class Sparsifier:
@@ -74,7 +74,7 @@ class Sparsifier:
         Data that are known closely, as landmarks are, keep the groups that matching them takes.
         """
         best = dense = self._dense
-        span = np.sqrt(rigid_residual) - np.sqrt(dense.residual)
+        span = np.sqrt(max(0.0, rigid_residual)) - np.sqrt(dense.residual)
 
         def cost(candidate: Candidate) -> float:
             fit_lost = (np.sqrt(candidate.residual) - np.sqrt(dense.residual)) / span
