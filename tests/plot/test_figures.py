@@ -55,6 +55,15 @@ def test_a_scan_looks_the_same_however_it_is_stored(rng):
         np.testing.assert_allclose(one.get_array().astype(int), other.get_array(), atol=1)
 
 
+def test_paths_leave_out_a_pose_and_many_cells_are_all_drawn():
+    space = diffeo.CPAB((30, 30))
+    warp, affine = space.exp(space.sample(1, rng=0)[0]), diffeo.spaces.affine.Pose(np.diag([2.0, 2.0, 1.0]))
+    ends = plot.trajectories(affine @ warp, [[0.4, 0.6]]).collections[-1].get_offsets()
+    np.testing.assert_allclose(ends, warp([[0.4, 0.6]]), atol=1e-4)
+    drawn = np.concatenate([path.vertices for path in plot.tessellation(space).collections[0].get_paths()])
+    np.testing.assert_array_equal(drawn.reshape(-1, 3, 2)[:, :2], space.tessellation.edges())
+
+
 def test_a_large_picture_is_averaged_and_not_aliased():
     stripes = np.tile(np.array([0, 255], np.uint8), (300, 1500))
     assert np.abs(plot.data(stripes).images[0].get_array()[:, 5:-5] - 127.5).max() < 10

@@ -185,7 +185,7 @@ def animate(
     else:
         found = _AS_STORED.warp(result)
         moving = inputs.at_source(io.read_data(data, **reading.given), data, found)
-        diffeo.plot.animate_warp(output, _without_pose(found), moving, times=np.linspace(*times, _FRAMES))
+        diffeo.plot.animate_warp(output, found, moving, times=np.linspace(*times, _FRAMES))
     print(f"Wrote {output}")
 
 
@@ -197,17 +197,13 @@ def momenta(result: Path, /, *, output: options.Folder, overwrite: options.Overw
     Args:
         result: An atlas.diffeo or a warp.diffeo.
     """
+    from diffeo.plot.choose import without_pose
+
     with ResultFolder(output, "momenta", (r"ControlPoints\.txt", r"Momenta\.txt"), overwrite) as folder:
-        found = _without_pose(inputs.result(result))
+        found = without_pose(inputs.result(result))
         if not isinstance(getattr(found, "space", None), diffeo.LDDMM) or not hasattr(found, "params"):
             raise InputError(f"{result} has no momenta. Only a result of --space lddmm has.")
         with folder.publishing() as draft:
             deformetrica.write_control_points(draft / "ControlPoints.txt", found.space.control_points)
             deformetrica.write_momenta(draft / "Momenta.txt", found.params)
         print(f"The kernel's width is {found.space.scale:g}.")
-
-
-def _without_pose(result: Any) -> Any:
-    """A found warp is `pose @ exponential`, or the exponential alone."""
-    parts = list(getattr(result, "parts", ()))
-    return parts[1] if len(parts) == 2 and parts[0].kind == "pose" else result

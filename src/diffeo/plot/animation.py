@@ -15,6 +15,7 @@ from diffeo.errors import InputError
 from diffeo.io import atomic
 from diffeo.io.formats import checked_path
 from diffeo.plot.axes import draw, new_axes
+from diffeo.plot.choose import without_pose
 from diffeo.plot.films import frame, view_holding
 from diffeo.spaces.warp import Warp
 from diffeo.tasks.pca import Modes
@@ -35,7 +36,7 @@ def animate_warp(
 
     Args:
         path: The file, NAME.gif.
-        warp: An exponential; or a `Registration`, which is shown without its pose.
+        warp: A warp or a `Registration`. It is shown without its pose.
         data: What moves. Default: a registration's moving data.
         times: Each frame's time, which may lie outside [0, 1]. Default: 21 from 0 to 1.
         grid: Whether a grid moves along.
@@ -48,7 +49,8 @@ def animate_warp(
     if not isinstance(warp, Warp) or warp.batch is not None or data is None:
         raise InputError("animate_warp needs a single warp and the data that it moves, or a Registration.")
     stops = _stops(np.linspace(0, 1, 21) if times is None else times, "times")
-    _write_gif(path, as_data(data, "data", warp.source), [(f"t = {t:.2f}", warp.at(t)) for t in stops], grid)
+    warps = [(f"t = {t:.2f}", without_pose(warp).at(t)) for t in stops]
+    _write_gif(path, as_data(data, "data", warp.source), warps, grid)
 
 
 def animate_mode(
@@ -98,8 +100,10 @@ def _write_gif(
     ax = new_axes(view.scene([]))
     canvas, pictures = FigureCanvasAgg(ax.figure), []  # type: ignore[arg-type]
     for title, warp in warps:
-        ax.clear()
-        draw(frame(view, thing, warp, grid), ax).set_title(title)
+        # Clearing the axes, or letting the title find its place, would work out all their ticks again.
+        for artist in [*ax.images, *ax.collections]:
+            artist.remove()
+        draw(frame(view, thing, warp, grid), ax).set_title(title, y=1)
         canvas.draw()
         canvas.figure.set_layout_engine("none")  # Later frames keep the first one's layout.
         picture = PIL.Image.fromarray(np.asarray(canvas.buffer_rgba())[..., :3])

@@ -9,6 +9,7 @@ from diffeo.plot.scene import Dots, Key, Lines, Raster, Scene, Surface
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_MOST_LINES = 1000
 _LIGHT = np.array([-0.35, 0.45, 0.82])
 
 
@@ -34,7 +35,7 @@ def draw(scene: Scene, ax: "Axes | None" = None) -> "Axes":
             case Raster(pixels, extent):
                 ax.imshow(pixels, extent=tuple(extent.flat), origin="lower", interpolation="bilinear")
             case Lines(points, colour, width, opacity):
-                lines = list(points[..., :2])
+                lines = _bundled(points[..., :2])
                 ax.add_collection(
                     LineCollection(lines, colors=colour, lw=width, alpha=opacity, capstyle="round")
                 )
@@ -51,6 +52,14 @@ def draw(scene: Scene, ax: "Axes | None" = None) -> "Axes":
     if scene.key:
         _colour_bar(scene.key, ax)
     return ax
+
+
+def _bundled(lines: np.ndarray) -> list[np.ndarray]:
+    """Matplotlib makes an object of each line, so very many are joined, with NaN between them."""
+    if len(lines) <= _MOST_LINES:
+        return list(lines)
+    parted = np.pad(lines.astype(float), ((0, 0), (0, 1), (0, 0)), constant_values=np.nan)
+    return [bundle.reshape(-1, 2) for bundle in np.array_split(parted, _MOST_LINES)]
 
 
 def _surfaces(surfaces: list[Surface], ax: "Axes") -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from diffeo.plot.scene import box_around, spread
 from diffeo.plot.sections import Sections
 from diffeo.plot.solid import Solid
 from diffeo.plot.view import View
+from diffeo.spaces.affine import Pose
 from diffeo.spaces.warp import Composition, Exponential, Warp
 
 _LEAST_RESOLUTION = 64
@@ -58,6 +60,12 @@ def view_of_warp(warp: Warp, resolution: int) -> View:
         if isinstance(part, Exponential):
             return view_of_box(part.space.bounds, resolution)
     raise InputError("This warp has no region of its own. Pass the data to show it on as over=.")
+
+
+def without_pose(warp: Any) -> Any:
+    """A found warp is `pose @ exponential`, or the exponential alone. Only that part has a time."""
+    parts = warp.parts if isinstance(warp, Composition) else ()
+    return parts[1] if len(parts) == 2 and isinstance(parts[0], Pose) else warp
 
 
 def view_of_box(bounds: np.ndarray, resolution: int) -> View:

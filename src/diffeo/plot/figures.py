@@ -11,7 +11,7 @@ from diffeo.data.coerce import as_data
 from diffeo.errors import InputError
 from diffeo.kernels.devices import to_host
 from diffeo.plot.axes import draw
-from diffeo.plot.choose import view_of, view_of_box, view_of_warp
+from diffeo.plot.choose import view_of, view_of_box, view_of_warp, without_pose
 from diffeo.plot.colours import BLUE, GREY, ORANGE
 from diffeo.plot.graph import Graph
 from diffeo.plot.scene import Mark, Raster, Scene, holding
@@ -97,10 +97,10 @@ def trajectories(
     colour: str = BLUE,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """The paths of `(n, ndim)` points (default: a lattice) from time 0 to a dot at time 1."""
+    """The paths of `(n, ndim)` points (default: a lattice) from time 0 to a dot at time 1, without a pose."""
     view, under = _setting(warp, over)
     starts = view.lattice(12) if points is None else to_host(checked_points(points, warp.ndim))
-    times = np.linspace(0, 1, 25)
+    warp, times = without_pose(warp), np.linspace(0, 1, 25)
     paths = np.stack([view.moved(starts.reshape(-1, warp.ndim), warp.at(time)) for time in times], axis=1)
     return draw(_above(view.trajectories(paths, times, _hex(colour)), under), ax)
 

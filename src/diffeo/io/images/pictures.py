@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import PIL.Image
@@ -16,7 +17,8 @@ from diffeo.io.reading import Options, check_stored
 
 _DECODERS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "PPM", "TIFF")
 _PLAIN_MODES = ("L", "LA", "RGB", "RGBA", "I", "I;16", "I;16B", "F")
-_FAST_COMPRESSION = 1  # PNG's default takes four times as long, to save a fifth.
+# JPEG's quality; then WebP's and PNG's quick settings. Their defaults take many times as long, for little.
+_SAVING: dict[str, Any] = {"quality": 95, "lossless": True, "method": 0, "compress_level": 1}
 # Pillow keeps only the high bytes of 16-bit colour. These decoder modes and channels give the low ones.
 _LOW_BYTES = {
     "RGB;16B": ("RGB;16L", [0, 1, 2]),
@@ -50,7 +52,7 @@ def write(path: Path, items: Sequence[Image]) -> None:
         raise InputError("Values above 255 do not fit this format. Use .tif, or .png for grey.")
     if image.n_channels in (2, 4) and suffix not in (".png", ".webp"):
         raise InputError("This format has no alpha channel. Use .png or .tif.")
-    PIL.Image.fromarray(values).save(path, quality=95, lossless=True, compress_level=_FAST_COMPRESSION)
+    PIL.Image.fromarray(values).save(path, **_SAVING)
 
 
 def rows_first(image: Image) -> np.ndarray:

@@ -72,7 +72,9 @@ class Table:
     @property
     def words(self) -> list[str]:
         """The first row as bare words: "X (mm)" and "x_mm" are both "x"."""
-        return [bare_word(cell) for cell in self.cells[0]]
+        return [
+            c if number else bare_word(c) for c, number in zip(self.cells[0], self.is_number[0], strict=True)
+        ]
 
     def values(self) -> np.ndarray:
         """The numbers, if no cell is text."""

@@ -45,7 +45,7 @@ def _dates(cells: np.ndarray) -> list[datetime] | None:
     readings = []
     for pattern in (r"\3-\2-\1", r"\3-\1-\2"):
         with suppress(ValueError):
-            padded = [re.sub(r"\b(\d)(?=[./:-])", r"0\1", cell) for cell in cells]
+            padded = (re.sub(r"\b(\d)(?=[./:-])", r"0\1", cell) for cell in cells)
             readings.append(
                 [datetime.fromisoformat(_DATE.sub(pattern, cell).replace("/", "-")) for cell in padded]
             )
