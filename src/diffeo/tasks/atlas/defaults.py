@@ -19,7 +19,7 @@ _DETAILS_A_ROOT_SAMPLE, _MOST_DETAILS = 1.3, 24
 # As shares of the contrast: how far a plain ground may stray from its level, and one figure from the next.
 _GROUND_SPREAD, _FIGURE_SPREAD = 0.15, 0.3
 _MOST_LABELS = 8  # A scan with no more distinct values is a mask.
-_ARCH_SAMPLES = 512
+_ARCH_SAMPLES_A_PARAMETER = 4
 _GROUND_SHARE = 0.9  # Of the border.
 _ROUGHNESS = 0.35  # The least weight of ∫|∇v|², beside the integral of the loss over twice its own variance.
 
@@ -58,7 +58,7 @@ def default_noise_variance(loss: Loss, examples: Sequence[Data], template: Data,
     if not isinstance(template, Image) or template.ndim == 1:
         return own
     values_a_volume = template.n_channels / template.grid.spacing.prod()
-    return own * max(1.0, float(_ROUGHNESS * values_a_volume / stiffness(space, np.dtype(np.float64))))
+    return own * max(1.0, float(_ROUGHNESS * values_a_volume / stiffness(space, template.grid.precision)))
 
 
 def _are_figures_on_one_ground(images: Sequence[Image]) -> bool:
@@ -77,10 +77,10 @@ def _contrast_with(ground: np.ndarray, image: Image) -> float:
     return max(float(each[each >= each.mean()].mean()) for each in distances)
 
 
-def broad_energy(space: Space) -> float:
+def broad_energy(space: Space, dtype: np.dtype) -> float:
     """The prior's energy for one arch across a line, that shifts its middle by a tenth of its length."""
-    shares = np.linspace(0, 1, _ARCH_SAMPLES, dtype=np.float32)[None, :, None]
-    low, length = space.bounds[0, 0], np.ptp(space.bounds)
-    points = low + length * shares.astype(float)
-    arch = space.field_adjoint(np.sin(np.pi * shares).astype(float), points)
-    return float(space.energy(arch[0]) * (0.1 * length / space.field(arch, points).max()) ** 2)
+    shares = np.linspace(0, 1, _ARCH_SAMPLES_A_PARAMETER * (space.dim + 2))[None, :, None]
+    low, high = space.bounds[0]
+    points = (low + (high - low) * shares).astype(dtype)
+    arch = space.field_adjoint(np.sin(np.pi * shares).astype(dtype), points)
+    return float(space.energy(arch[0]) * (0.1 * (high - low) / space.field(arch, points).max()) ** 2)

@@ -49,7 +49,7 @@ class Ladder(NamedTuple):
 
     def slack(self, coarsening: int, space: Space) -> float:
         """How much less an image must weigh for a warp of that level to be held as firmly as the finest."""
-        template, dtype = self.levels.template, np.dtype(np.float64)
+        template = self.levels.template
         if self.dense is None or coarsening == 1 or not isinstance(template, Image) or template.ndim == 1:
             return 1.0
-        return stiffness(self.dense, dtype) / stiffness(space, dtype)
+        return stiffness(self.dense, template.grid.precision) / stiffness(space, template.grid.precision)

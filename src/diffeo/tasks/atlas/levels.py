@@ -1,7 +1,7 @@
 """An atlas's levels of detail, from coarse to fine."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -50,6 +50,7 @@ class Levels:
     scale: float
     workers: Workers
     device: str
+    _latest: list[Level] = field(default_factory=list, init=False)
 
     @cached_property
     def coarsenings(self) -> list[int]:
@@ -124,4 +125,7 @@ class Levels:
         if spacing is None and shelf.spacing is not None:
             shelf = Shelf(self.subjects, None, self.device, keeps=False)
         view = View(loss, self._dtype, spacing, stride if stride > _LEAST_STRIDE else 1.0)
-        return Level(SharedCohort(Cohort(shelf, template, view), self.workers), share)
+        # For small data the last few levels are one and the same, and need not be loaded again.
+        if not self._latest or self._latest[0].subjects.cohort.view != view:
+            self._latest[:] = [Level(SharedCohort(Cohort(shelf, template, view), self.workers), share)]
+        return self._latest[0]

@@ -153,7 +153,7 @@ class Averaging(Method):
             return model
         smoothness = max(1.0, mean.long_run_variance / mean.variance)
         # Narrow kernels resist broad shifts. Making up for all of that would leave them free to pinch.
-        excess = max(1.0, broad_energy(model.space)) ** 0.5
+        excess = max(1.0, broad_energy(model.space, study.cohort.view.dtype)) ** 0.5
         learned = _NOISE_SHARE * smoothness * mean.long_run_variance / (study.level.share * excess)
         return replace(model, noise_variance=max(learned, _LEAST_NOISE * self.noise_variance))
 
