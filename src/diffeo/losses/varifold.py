@@ -17,7 +17,7 @@ from diffeo.losses.loss import Comparison, Loss
 from diffeo.losses.measure_distance import Measure, MeasureDistance
 
 _WIDTH_SHARE = 0.25  # Of the shapes' radius.
-_PLACEMENT_ERROR = 0.02  # Of the width.
+_PLACEMENT_ERROR, _SCATTER = 0.02, 0.2  # Of the width: for a patch, and for one point of a cloud.
 _EXAMPLES = 8  # Defaults look at no more shapes than this.
 _PROBES = 64  # Cells around which they look, but fewer if that would make more than so many pairs:
 _PROBED_PAIRS = 2**20
@@ -44,7 +44,10 @@ class _MeasureLoss(Loss):
         """Counts each patch of the kernel's size as one landmark, placed to a fiftieth of the width."""
         width, corners = self._width(data), _common_corners(data)
         masses = [_mass_in_kernel(shape, corners, width) for shape in _examples(data)]
-        return 2 * (_PLACEMENT_ERROR * float(np.median(masses))) ** 2
+        mass = float(np.median(masses))
+        # A cloud's patch of k points also lies where chance has put them.
+        chance = _SCATTER**2 / (mass * min(len(shape.points) for shape in data)) if corners == 1 else 0.0
+        return 2 * (_PLACEMENT_ERROR**2 + chance) * mass**2
 
     def bind(
         self, moving: Shape, fixed: Sequence[Shape], weights: Array | None, dtype: Any, xp: Any

@@ -23,10 +23,18 @@ ALIGNMENTS = ("none", *MOTIONS)
 SMALL_SIDE = 40  # Images with no more samples a side than this hold one simple figure, like a digit.
 _FEWEST_IN_CLOUD = 100
 _EXAMPLES = 8
-_RADII = {2: 2, 3: 1}  # Of windows that hold about 25 samples, in 2 and 3 dimensions.
+# Windows of about 25 samples, in 2 and 3 dimensions. In scans, faint texture is noise or differs between people.
+_WINDOWS = {2: losses.LocalCorrelation(), 3: losses.LocalCorrelation(radius=1, floor=2e-2)}
 # What float32 can hold: a shape's distance from the origin in its own lengths, the level of an image's values
 # in their own range, and that range, whose squares must not overflow.
 _FARTHEST_SHAPE, _HIGHEST_LEVEL, _CONTRASTS = 100, 1000, (1e-13, 1e13)
+
+
+class Economy(NamedTuple):
+    """How the finest level of a large volume saves time."""
+
+    effort: float  # The share of the usual evaluations.
+    trust: float  # The share of the image's usual weight. A gentler warp takes fewer steps.
 
 
 class _Family(NamedTuple):
@@ -35,11 +43,16 @@ class _Family(NamedTuple):
     samples: tuple[float, float, float]  # The least default scale in samples, in 1, 2 and 3 dimensions.
     details: tuple[int, int, int]  # The most details across an image by default.
     shape_details: tuple[int, int, int]
+    economy: Economy
 
 
 _FAMILIES = {
-    "cpab": _Family("diffeo.spaces.cpab", "CPAB", (2, 2, 1.8), (32, 64, 54), (32, 24, 12)),
-    "lddmm": _Family("diffeo.spaces.lddmm", "LDDMM", (3, 3, 2.8), (16, 40, 35), (16, 12, 8)),
+    "cpab": _Family(
+        "diffeo.spaces.cpab", "CPAB", (2, 2, 1.6), (32, 64, 60), (32, 24, 12), Economy(0.85, 1.0)
+    ),
+    "lddmm": _Family(
+        "diffeo.spaces.lddmm", "LDDMM", (3, 3, 2.8), (16, 40, 35), (16, 12, 8), Economy(0.85, 0.4)
+    ),
 }
 FAMILIES = ("auto", *_FAMILIES)
 
@@ -119,6 +132,10 @@ def _fits_float32(item: Data) -> bool:
     return all(max(least, level / _HIGHEST_LEVEL) < span < most for span, level in spans if span)
 
 
+def choose_economy(family: type[Space]) -> Economy:
+    return _FAMILIES[family.__name__.lower()].economy
+
+
 def sample_spacing(image: Image) -> float:
     """The side of a cube as large as one of the image's samples."""
     return float(np.exp(np.log(image.grid.spacing).mean()))
@@ -140,7 +157,7 @@ def _image_terms(images: Sequence[Image], tones_differ: bool) -> dict[Loss, floa
     if images[0].ndim == 1 or (images[0].ndim == 2 and max(images[0].grid.shape) <= SMALL_SIDE):
         return {losses.Correlation(): 1.0}
     # Small windows see edges but not slow changes, which the whole image's correlation does.
-    return {losses.LocalCorrelation(_RADII[images[0].ndim]): 1.0, losses.Correlation(signed=False): 0.3}
+    return {_WINDOWS[images[0].ndim]: 1.0, losses.Correlation(signed=False): 0.3}
 
 
 def _shape_loss(shapes: Sequence[Shape]) -> Loss:

@@ -49,7 +49,7 @@ def procrustes_matrix(
     checks.one_of(align, _ALIGNMENTS, "align")
     moving, fixed = as_shape(moving_points), as_shape(fixed_points)
     shared = shared_landmarks(moving, fixed)
-    return _fitted_pose(moving.points[shared].astype(float), fixed.points[shared].astype(float), align)
+    return fitted_pose(moving.points.compress(shared, axis=0), fixed.points.compress(shared, axis=0), align)
 
 
 def generalized_procrustes(shapes: Sequence[ArrayLike], scale: bool = True) -> Procrustes:
@@ -79,17 +79,22 @@ def generalized_procrustes(shapes: Sequence[ArrayLike], scale: bool = True) -> P
     return Procrustes(mean, aligned, poses)
 
 
-def _fitted_pose(moving: np.ndarray, fixed: np.ndarray, align: str) -> np.ndarray:
+def fitted_pose(moving: np.ndarray, fixed: np.ndarray, align: str) -> np.ndarray:
+    """`procrustes_matrix` for two trusted `(n, ndim)` arrays with nothing missing."""
     matrix = np.eye(moving.shape[1] + 1)
     if align != "none":
-        source, target = moving.mean(axis=0), fixed.mean(axis=0)
-        matrix[:-1, :-1] = _linear_part(moving - source, fixed - target, align)
-        matrix[:-1, -1] = target - matrix[:-1, :-1] @ source
+        # NumPy is many times quicker along long rows than down short ones.
+        rows = np.array([moving.T, fixed.T], float, order="C")
+        means = rows.sum(axis=2, keepdims=True) / len(moving)
+        rows -= means
+        matrix[:-1, :-1] = _linear_part(rows[0], rows[1], align)
+        matrix[:-1, -1:] = means[1] - matrix[:-1, :-1] @ means[0]
     return matrix
 
 
 def _linear_part(moving: np.ndarray, fixed: np.ndarray, align: str) -> np.ndarray:
-    covariance = np.einsum("ni,nj->ij", fixed, moving)
+    """For centred `(ndim, n)` coordinates."""
+    covariance = np.einsum("in,jn->ij", fixed, moving)
     identity = np.eye(len(covariance))
     if not covariance.any():
         return identity
@@ -97,18 +102,18 @@ def _linear_part(moving: np.ndarray, fixed: np.ndarray, align: str) -> np.ndarra
     left, _, right = np.linalg.svd(covariance + 1e-12 * np.abs(covariance).max() * identity)
     left[:, -1] *= np.sign(np.linalg.det(left @ right))
     rotation = left @ right
-    size = (rotation * covariance).sum() / (moving**2).sum()
+    size = (rotation * covariance).sum() / np.einsum("in,in", moving, moving)
     similarity = rotation if align == "rigid" or size <= 0 else size * rotation
     if align != "affine":
         return similarity
-    affine = similarity + np.linalg.lstsq(moving, fixed - moving @ similarity.T, rcond=_FLAT)[0].T
+    affine = similarity + np.linalg.lstsq(moving.T, (fixed - similarity @ moving).T, rcond=_FLAT)[0].T
     return affine if np.linalg.det(affine) > _FLAT * np.linalg.det(similarity) else similarity
 
 
 def _posed(mean: np.ndarray, points: np.ndarray, align: str) -> tuple[np.ndarray, np.ndarray]:
     """The poses from `mean` to each subject, and the subjects with those undone."""
     shared = ~np.isnan(points + mean).any(axis=2)
-    poses = np.array([_fitted_pose(mean[k], row[k], align) for row, k in zip(points, shared, strict=True)])
+    poses = np.array([fitted_pose(mean[k], row[k], align) for row, k in zip(points, shared, strict=True)])
     undo = np.linalg.inv(poses)
     return poses, points @ undo[:, :-1, :-1].swapaxes(1, 2) + undo[:, None, :-1, -1]
 
@@ -124,7 +129,7 @@ def _average_pose(mean: np.ndarray, poses: np.ndarray) -> np.ndarray:
     known = mean[~np.isnan(mean).any(axis=1)]
     average = poses.mean(axis=0)
     placed = known @ average[:-1, :-1].T + average[:-1, -1]
-    matrix = _fitted_pose(known, placed, "rigid")
+    matrix = fitted_pose(known, placed, "rigid")
     matrix[:-1, :-1] *= np.exp(np.linalg.slogdet(poses)[1].mean() / ndim)
     matrix[:-1, -1] = placed.mean(axis=0) - matrix[:-1, :-1] @ known.mean(axis=0)
     return matrix

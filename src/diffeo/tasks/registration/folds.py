@@ -32,25 +32,35 @@ def unfolded(space: Space, params: Array, moving: Grid, fixed: Grid) -> Array:
     if space.ndim == 1 or min(*moving.shape, *fixed.shape) < 2:
         return params
     draft = space.draft()
-    quick = partial(draft.flow, steps=2 * draft.steps(params))
-    ways = (moving, False), (fixed, True)
-    views = [_View(quick, params, _sampled(grid, space.scale), inverse) for grid, inverse in ways]
+    quick = partial(draft.flow, steps=draft.steps(params) + 1)
+    grids = _sampled(moving, space.scale), _sampled(fixed, space.scale)
+
+    def scanned(params: Array) -> list["_View"]:
+        return [
+            _View(quick, params, grid, inverse) for grid, inverse in zip(grids, (False, True), strict=True)
+        ]
+
+    views, start = scanned(params), params
     for _ in range(_ROUNDS):
-        spots = np.concatenate([view.paths_under(_CRUSHED) for view in views])
-        if len(spots) == 0:
+        if len(spots := _spots(views, _CRUSHED)) == 0:
             break
         params = _smoothed(draft, params, spots)
         for view in views:
             view.look_again(quick, params)
-    # The exact flow has the last word. Where smoothing is not enough, a weaker warp must be in the end.
     for done in count():
+        # Smoothing may have moved the trouble. The exact flow has the last word.
+        views = views if params is start else scanned(params)
         for view in views:
             view.look_again(space.flow, params)
-        spots = np.concatenate([view.paths_under(0.0) for view in views])
-        if len(spots) == 0:
+        if len(spots := _spots(views, 0.0)) == 0:
             break
+        # Where smoothing is not enough, a weaker warp must be in the end.
         params = _smoothed(draft, params, spots) * (1 if done < _ROUNDS else _WEAKENING)
     return params
+
+
+def _spots(views: list["_View"], least: float) -> np.ndarray:
+    return np.concatenate([view.paths_under(least) for view in views])
 
 
 def _sampled(grid: Grid, scale: float) -> Grid:

@@ -9,7 +9,7 @@ from diffeo.data.image import Image
 from diffeo.errors import InputError
 from diffeo.kernels.devices import Array, kernel_ready, namespace
 from diffeo.spaces.space import Space
-from diffeo.tasks.choices import choose_scale, sample_spacing
+from diffeo.tasks.choices import Economy, choose_economy, choose_scale, sample_spacing
 from diffeo.tasks.matching.pairs import Pair
 from diffeo.tasks.registration.region import extent
 
@@ -24,8 +24,8 @@ _REFIT_ERROR = 0.2  # Of the finer space's scale.
 # By the samples of the finest level: the evaluations at each level, and the gain over five of them at which a
 # coarse level stops. Small data can afford to converge.
 _SAMPLES = (1e3, 1e4, 3e4)
-_ITERATIONS = (100, 40, 14)
-_TOLERANCES = (1e-2, 1e-2, 6e-2)
+_ITERATIONS = (64, 24, 13)
+_TOLERANCES = (2e-2, 3e-2, 6e-2)
 _LAST_TOLERANCE = 2e-3
 # An evaluation costs its samples and this many more. A level that costs a small part of the finest counts as
 # small data, since it is there that large deformations are won or lost.
@@ -33,7 +33,8 @@ _OVERHEAD, _SMALL_PART = 8000, 1 / 20
 _SHAPE_ITERATIONS = 150
 _LARGE_VOLUME = 200_000
 # A space finer than two samples asks for detail: it gets more evaluations, and the image more weight.
-_THOROUGH, _TRUSTING = 1.5, 2.0
+# So does a given space get more, whose parameters are what the user is after.
+_THOROUGH, _TRUSTING = 2.2, 2.0
 
 
 class Level(NamedTuple):
@@ -44,6 +45,11 @@ class Level(NamedTuple):
     tolerance: float = _LAST_TOLERANCE
     hurried: bool = False  # Whether the flows are so costly that they take few steps.
     trust: float = 1.0  # The share of the image's usual weight.
+
+    def thrifty(self, economy: Economy) -> "Level":
+        return self._replace(
+            iterations=round(economy.effort * self.iterations), trust=economy.trust * self.trust
+        )
 
 
 class Ladder:
@@ -67,7 +73,8 @@ class Ladder:
         if not images and (whole := family.for_data(examples, finest)).geometry is not None:
             self.first_space, self.levels = whole, _levels(pairs, finest, refinable=False)
             return
-        self.levels = _levels(pairs, finest, refinable=True)
+        *coarser, last = _levels(pairs, finest, refinable=True)
+        self.levels = [*coarser, last.thrifty(choose_economy(family)) if last.hurried else last]
         self._covered = [item for pair in pairs for item in extent(pair)]
         self.first_space = family.for_data(self._covered, finest * 2 ** sum(k.refine for k in self.levels))
 
@@ -103,13 +110,15 @@ def _image_levels(image: Image, scale: float, refinable: bool) -> list[Level]:
     for k in range(max(refinements, shrinkings + extra), -1, -1):
         spacing = finest * 2 ** min(max(k - extra, 0), shrinkings)
         cost = (size / spacing) ** image.ndim + _OVERHEAD
-        iterations, tolerance = _effort(cost if cost < _SMALL_PART * samples else samples)
+        iterations, tolerance = _effort(
+            min(samples, _SAMPLES[0]) if cost < _SMALL_PART * samples and not is_large else samples
+        )
         levels.append(
             Level(
                 refine=k < refinements,
                 spacing=spacing,
                 blur=2.0**k,
-                iterations=round(iterations * (_THOROUGH if extra else 1)),
+                iterations=round(iterations * (_THOROUGH if extra or not refinable else 1)),
                 tolerance=tolerance if k > extra else _LAST_TOLERANCE,
                 hurried=is_large and k < refinements,
                 trust=_TRUSTING if is_large and k < extra else 1.0,

@@ -16,6 +16,8 @@ from diffeo.tasks.registration.schedule import Level
 # When an image is balanced against the warp: the weight of ∫|∇v|², and that of strained cells beside it.
 _ROUGHNESS = 0.3
 _RIGIDITY = 15.0
+# The lattice that is flowed has a node every so many samples, but from one to three for each detail.
+_STRIDE, _MOST_NODES_A_DETAIL = 2.0, 3.0
 _LEAST_TO_THIN = 5000  # Samples. Smaller grids are flowed whole.
 
 
@@ -42,10 +44,12 @@ def level_term(
     weights = sample_weights(small, space.exp(params[0]), dtype)
     grid, rigidity = small.fixed.grid, 0.0
     detail = space.scale / sample_spacing(small.fixed)
-    stride = max(1.0, min(detail, 2.0), detail / 3) if grid.size > _LEAST_TO_THIN else 1.0
+    stride = (
+        max(1.0, min(detail, _STRIDE), detail / _MOST_NODES_A_DETAIL) if grid.size > _LEAST_TO_THIN else 1.0
+    )
     if balance:
         factor *= level.trust / _ROUGHNESS
         # The harder the image pulls, the firmer the cells must be.
-        rigidity = _RIGIDITY * level.trust**3 * stride**grid.ndim / factor
+        rigidity = _RIGIDITY * max(1.0, level.trust) ** 3 * stride**grid.ndim / factor
         factor *= stiffness(space, dtype) * float(math.prod(grid.spacing))
     return Term(matching(small.moving, [small.fixed], loss, weights, dtype, xp, stride, rigidity), factor)
