@@ -52,6 +52,17 @@ def test_gaps_channels_short_series_and_a_class_of_one(rng):
     assert list(model.predict(signals)) == list(model.predict(halved)) == list(labels)
 
 
+@pytest.mark.parametrize("blanks", [1, 4])
+def test_blank_pictures_are_classified(rng, blanks):
+    rows, columns = np.indices((16, 16)) - 7.5
+    widths = np.repeat([2.0, 5.0], 4) + rng.uniform(0, 0.5, 8)
+    pictures, labels = np.exp(-(rows**2 + columns**2) / widths[:, None, None] ** 2), np.repeat([0, 1], 4)
+    pictures[:blanks] = 0
+    model = NearestAtlas().fit(pictures, labels)
+    assert list(model.predict(pictures)) == list(labels)
+    assert [len(atlas.params) for atlas in model.atlases_] == ([3, 4] if blanks == 1 else [])
+
+
 def test_classes_ruled_out_without_warps_get_next_to_no_probability(rng):
     signals, labels = bumps(40, rng)
     signals[::4], labels[::4] = signals[::4] + 5, "far"

@@ -64,7 +64,7 @@ class NearestAtlas(ClassifierMixin, _OnImages):
         channel_axis: The axis of each example that holds channels.
 
     Attributes:
-        atlases_: One `Atlas` for each of `classes_`, but none if the examples are too short to warp.
+        atlases_: One `Atlas` for each of `classes_`, or none if nothing can be warped in one of them.
     """
 
     def __init__(

@@ -31,7 +31,7 @@ class AtlasClassifier:
     """An image is near a class if its warp, and what the warp leaves unexplained, are usual for that class.
 
     `unwarped` compares the values as they are. It rules classes out, and has a say among the others. It
-    decides alone, with no `atlases`, if the data are too short to warp.
+    decides alone, with no `atlases`, if the data are too short to warp, or a class is wholly blank.
     """
 
     unwarped: Discriminant
@@ -69,9 +69,12 @@ def fit_classifier(
     values, grid = stacked(images, np.dtype(float)), images[0].grid
     own = labels == np.arange(labels.max() + 1)[:, None]
     unwarped, held_out = fit_discriminant([[values.reshape(len(values), -1)]] * len(own), labels)
-    variance = float(values.var(axis=(0, *range(2, values.ndim))).mean())
-    if min(grid.shape) < _SHORTEST or variance == 0:
+    # A blank example has nothing to align, so it takes no part in its class's atlas.
+    varied = np.ptp(values.reshape(*values.shape[:2], -1), axis=2).any(axis=1)
+    classes = [[images[k] for k in np.flatnonzero(mine & varied).tolist()] for mine in own]
+    if min(grid.shape) < _SHORTEST or not all(classes):
         return AtlasClassifier(unwarped)
+    variance = float(values.var(axis=(0, *range(2, values.ndim))).mean())
 
     details = min(_DETAILS[grid.ndim - 1], max(grid.shape) // _SAMPLES_PER_DETAIL)
     if scale is None and isinstance(space, str):
@@ -80,7 +83,6 @@ def fit_classifier(
     # The runner-up always competes, so that every example has a say in the settings.
     runner_up = np.sort(held_out, axis=0)[:2].max(axis=0)
     rivals = own | (held_out <= np.maximum(held_out.min(axis=0) + _HOPELESS, runner_up))
-    classes = [[images[k] for k in np.flatnonzero(mine).tolist()] for mine in own]
     noises = [share * per_parameter for share in _STIFFNESSES] if noise_variance is None else [noise_variance]
     best, least_loss = AtlasClassifier(unwarped), np.inf
     for noise in noises:
