@@ -16,6 +16,7 @@ from diffeo.data.grid import Grid
 from diffeo.errors import InputError
 from diffeo.kernels.affine import exponentiate, moments, transform
 from diffeo.kernels.devices import Array, namespace, to_host
+from diffeo.spaces.covering import boxes_of, union
 from diffeo.spaces.space import Flow, Gradients, Space, flow_points
 from diffeo.spaces.warp import Warp
 
@@ -57,8 +58,7 @@ class Affine(Space, kind="affine"):
 
     @classmethod
     def for_data(cls, data: Sequence[Data], scale: float) -> Self:
-        boxes = np.stack([item.bounds for item in data])
-        return cls(np.stack([boxes[..., 0].min(axis=0), boxes[..., 1].max(axis=0)], axis=1))
+        return cls(union(boxes_of(data)))
 
     def matrix(self, params: ArrayLike) -> np.ndarray:
         """The homogeneous matrix of one parameter vector's warp."""

@@ -82,7 +82,7 @@ def dense(matrix: Any) -> np.ndarray:
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
-@serial_blas()
+@serial_blas(scipy=True)
 def factored(matrix: Any) -> Operator:
     """The inverse of a dense or sparse positive definite matrix."""
     from scipy.linalg import lu_factor, lu_solve

@@ -8,10 +8,11 @@ import numpy as np
 
 from diffeo import limits
 from diffeo.data import checks
-from diffeo.data.coerce import Data, as_data
+from diffeo.data.coerce import Data
 from diffeo.data.grid import Grid
 from diffeo.data.shape import Shape
 from diffeo.errors import InputError
+from diffeo.spaces.covering import boxes_of, union
 from diffeo.spaces.cpab.boxes import Boxes
 from diffeo.spaces.cpab.intervals import Intervals
 from diffeo.spaces.cpab.tessellation import Tessellation
@@ -70,20 +71,9 @@ def cell_counts(cells: Any, ndim: int) -> tuple[int, ...]:
     return tuple(checks.count(n, "Each of cells") for n in (cells if several else [cells] * ndim))
 
 
-def items_of(data: Any) -> list[Data | Grid]:
-    """One image, shape, grid or bare array, or a list of those, as a list."""
-    several = isinstance(data, tuple | list) and all(hasattr(item, "ndim") and item.ndim for item in data)
-    return [
-        item if isinstance(item, Grid) else as_data(item, "data") for item in (data if several else [data])
-    ]
-
-
 def box_around(data: Sequence[Data | Grid]) -> np.ndarray:
     """The bounds of all images, with room around shapes, and some depth where the data are flat."""
-    if len({item.ndim for item in data}) != 1:
-        raise InputError("data must be one or more images or shapes of the same dimension.")
-    boxes = np.array([item.bounds for item in data])
+    boxes = boxes_of(data)
     longest = np.ptp(boxes, axis=(0, 2)).max() or 1.0
     roomy = np.array([isinstance(item, Shape) for item in data])[:, None] | (np.ptp(boxes, axis=(0, 2)) == 0)
-    boxes = boxes + _SHAPE_MARGIN * longest * roomy[..., None] * [-1, 1]
-    return np.stack([boxes.min(axis=(0, 2)), boxes.max(axis=(0, 2))], axis=1)
+    return union(boxes + _SHAPE_MARGIN * longest * roomy[..., None] * [-1, 1])

@@ -9,6 +9,7 @@ import numpy as np
 
 from diffeo.data.separable import AxisMap
 from diffeo.kernels.devices import Array
+from diffeo.kernels.threads import serial_blas
 from diffeo.spaces.cpab.algebra import Constant, kronecker
 from diffeo.spaces.cpab.lattice import Lattice
 
@@ -128,6 +129,7 @@ class MaternField:
                 found[:, free, component] = method(corners[:, free, component], free, exponent)
         return found
 
+    @serial_blas(scipy=True)
     def _banded_power(self, rows: np.ndarray, free: np.ndarray, exponent: float) -> np.ndarray:
         """Knots on a line may be uneven. The half power is a Cholesky factor: right for draws."""
         from scipy.linalg import cho_solve_banded, cholesky_banded, solve_banded

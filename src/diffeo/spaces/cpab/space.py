@@ -18,11 +18,12 @@ from diffeo.errors import InputError
 from diffeo.kernels.devices import Array, kernel_ready, namespace, to_host
 from diffeo.kernels.vertex_fields import blend_vertices, spread_to_vertices
 from diffeo.spaces.batches import checked_params
+from diffeo.spaces.covering import things_in
 from diffeo.spaces.cpab.accuracy import integrate_precisely
 from diffeo.spaces.cpab.bases import Basis, Selection, orthonormal
 from diffeo.spaces.cpab.fitting import conditional_mean, least_squares
 from diffeo.spaces.cpab.lattice import Lattice
-from diffeo.spaces.cpab.layout import box_around, cell_counts, items_of, tessellate
+from diffeo.spaces.cpab.layout import box_around, cell_counts, tessellate
 from diffeo.spaces.cpab.matern import MaternField
 from diffeo.spaces.cpab.priors import AffinePrior, Prior, RestrictedPrior, SlidingCurlPrior
 from diffeo.spaces.cpab.tessellation import Scheme, halved
@@ -107,7 +108,7 @@ class CPAB(Space, kind="cpab"):
     @classmethod
     def covering(cls, data: Any, cells: int | Sequence[int] = 8, **options: Any) -> Self:
         """The space over an image, shape or `Grid`, or a list of them, with `cells` boxes along each axis."""
-        bounds = box_around(items_of(data))
+        bounds = box_around(things_in(data))
         return cls(cell_counts(cells, len(bounds)), bounds, **options)
 
     @classmethod

@@ -1,35 +1,20 @@
 """Where to put control points."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from diffeo import limits
-from diffeo.data.coerce import Data, as_data
+from diffeo.data.coerce import Data
 from diffeo.data.grid import Grid
 from diffeo.data.image import Image
 from diffeo.data.shape import Shape
-from diffeo.errors import InputError
 from diffeo.kernels.devices import to_host
+from diffeo.spaces.covering import boxes_of, union
 
 _FEWEST_TO_PRUNE = 400
 _FEW_LANDMARKS = 200
 _FOREGROUND_SHARE = 0.05
-
-
-def bounds_of(data: Any) -> np.ndarray:
-    """The box around an image, a shape, a bare array, a grid, or a list of those."""
-    several = isinstance(data, list | tuple) and not (data and np.isscalar(data[0]))
-    things = [
-        item if isinstance(item, Grid) else as_data(item, "data") for item in (data if several else [data])
-    ]
-    if len({thing.ndim for thing in things}) != 1:
-        raise InputError(
-            f"data must hold things of one dimension, but has {[thing.ndim for thing in things]}."
-        )
-    boxes = np.array([thing.bounds for thing in things])
-    return np.stack([boxes[:, :, 0].min(axis=0), boxes[:, :, 1].max(axis=0)], axis=1)
 
 
 def lattice(bounds: np.ndarray, spacing: float) -> Grid:
@@ -44,7 +29,7 @@ def lattice(bounds: np.ndarray, spacing: float) -> Grid:
 
 def points_for(data: Sequence[Data], width: float) -> np.ndarray:
     """Control points for warping `data`, of which the first is what moves."""
-    bounds = bounds_of(list(data))
+    bounds = union(boxes_of(data))
     if all(isinstance(thing, Shape) for thing in data):
         return _points_for_shapes(data, bounds + np.array([-0.5, 0.5]) * width, width)
     nodes = lattice(bounds, width)

@@ -16,6 +16,7 @@ from diffeo.errors import InputError
 from diffeo.kernels.devices import Array, kernel_ready, namespace, on_gpu, to_host
 from diffeo.kernels.threads import serial_blas
 from diffeo.spaces.batches import checked_params
+from diffeo.spaces.covering import boxes_of, things_in, union
 from diffeo.spaces.lddmm import fields, fitting, gram, placement
 from diffeo.spaces.lddmm.integrator import Course, Integrator
 from diffeo.spaces.lddmm.layout import Layout
@@ -64,7 +65,8 @@ class LDDMM(Space, kind="lddmm"):
         cls, data: Any, kernel_width: float, tolerance: float = 1e-2, amplitude: float | None = None
     ) -> Self:
         """Control points one width apart, over an image, shape, bare array, `Grid`, or a list of them."""
-        nodes = placement.lattice(placement.bounds_of(data), checks.positive(kernel_width, "kernel_width"))
+        bounds = union(boxes_of(things_in(data)))
+        nodes = placement.lattice(bounds, checks.positive(kernel_width, "kernel_width"))
         return cls(nodes.points(), kernel_width, tolerance, amplitude)
 
     @classmethod
