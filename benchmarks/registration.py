@@ -26,11 +26,15 @@ def dice(moved, fixed):
 
 
 def least_determinant(result):
-    """By finite differences of the field that is exported: positive where nothing folds."""
-    grid = result.fixed.grid
-    origins = result.warp.inverse(grid.points(np.float32)).reshape(*grid.shape, grid.ndim)
-    jacobians = np.stack([np.gradient(origins, axis=axis) for axis in range(grid.ndim)], axis=-1)
-    return float((np.linalg.det(jacobians) / np.linalg.det(grid.affine)).min())
+    """Of the fields exported in both directions, by forward and by central differences."""
+    least = []
+    for warp, grid in ((result.warp.inverse, result.fixed.grid), (result.warp, result.moving.grid)):
+        moved = warp(grid.points(np.float32)).reshape(*grid.shape, grid.ndim)
+        axes, inner = range(grid.ndim), (slice(-1),) * grid.ndim
+        forward = [(np.roll(moved, -1, axis) - moved)[inner] for axis in axes]
+        for differences in (forward, [np.gradient(moved, axis=axis) for axis in axes]):
+            least.append((np.linalg.det(np.stack(differences, axis=-1)) / np.linalg.det(grid.affine)).min())
+    return float(min(least))
 
 
 def _brains():

@@ -23,7 +23,7 @@ ALIGNMENTS = ("none", *MOTIONS)
 SMALL_SIDE = 40  # Images with no more samples a side than this hold one simple figure, like a digit.
 _FEWEST_IN_CLOUD = 100
 _EXAMPLES = 8
-# Windows of about 25 samples, in 2 and 3 dimensions. In scans, faint texture is noise or differs between people.
+# Windows of about 25 samples, in 2 and 3 dimensions. Faint texture in scans is noise, or personal.
 _WINDOWS = {2: losses.LocalCorrelation(), 3: losses.LocalCorrelation(radius=1, floor=2e-2)}
 # What float32 can hold: a shape's distance from the origin in its own lengths, the level of an image's values
 # in their own range, and that range, whose squares must not overflow.

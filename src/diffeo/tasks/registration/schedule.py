@@ -34,7 +34,7 @@ _SHAPE_ITERATIONS = 150
 _LARGE_VOLUME = 200_000
 # A space finer than two samples asks for detail: it gets more evaluations, and the image more weight.
 # So does a given space get more, whose parameters are what the user is after.
-_THOROUGH, _TRUSTING = 2.2, 2.0
+_THOROUGH, _TRUSTING = 2.0, 2.0
 
 
 class Level(NamedTuple):

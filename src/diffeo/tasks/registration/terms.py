@@ -49,7 +49,6 @@ def level_term(
     )
     if balance:
         factor *= level.trust / _ROUGHNESS
-        # The harder the image pulls, the firmer the cells must be.
-        rigidity = _RIGIDITY * max(1.0, level.trust) ** 3 * stride**grid.ndim / factor
+        rigidity = _RIGIDITY * stride**grid.ndim / factor
         factor *= stiffness(space, dtype) * float(math.prod(grid.spacing))
     return Term(matching(small.moving, [small.fixed], loss, weights, dtype, xp, stride, rigidity), factor)
