@@ -117,6 +117,25 @@ def test_a_gaussian_template_is_a_sum_of_its_kernels(blobs):
     )
 
 
+def test_a_change_that_only_a_subject_outside_the_pilot_group_has_is_fitted(monkeypatch, rng):
+    monkeypatch.setattr(
+        "diffeo.tasks.atlas.levels.Levels.pilot", lambda self: np.arange(0, len(self.subjects), 2)
+    )
+    rows, columns = np.indices((40, 40))
+
+    def disc(centre, radius):
+        return 1 / (1 + np.exp(np.hypot(rows - centre, columns - centre) - radius))
+
+    images = np.array([disc(11, rng.uniform(4, 7)) + disc(29, 8 if k == 3 else 5) for k in range(8)])
+    found = diffeo.build_atlas(images)
+    assert found.residuals[3] < 0.02 * np.square(images[3] - images.mean(axis=0)).sum()
+
+
+def test_a_template_in_other_units_is_rescaled(blobs):
+    same, other = (diffeo.build_atlas(255 * blobs[:4], template=k * blobs[0], sparsity=0) for k in (255, 1))
+    assert other.residuals.mean() < 1.5 * same.residuals.mean()
+
+
 def test_subjects_may_differ_in_size_sampling_and_units(population):
     subjects = []
     for number, (size, gain) in enumerate([(24, 1), (36, 255), (30, 1), (24, 65535)]):

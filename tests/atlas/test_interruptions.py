@@ -100,6 +100,12 @@ def test_a_checkpoint_of_other_data_or_settings_is_refused_and_kept(blobs, tmp_p
     assert path.read_bytes() == stored
 
 
+def test_a_checkpoint_may_be_under_the_home_folder(blobs, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    diffeo.build_atlas(blobs[:2], checkpoint="~/c.diffeo", sparsity=0, iterations=1)
+    assert (tmp_path / "c.diffeo").exists()
+
+
 def test_a_result_is_not_taken_for_a_checkpoint(blobs, unbroken, tmp_path):
     diffeo.write(tmp_path / "atlas.diffeo", unbroken)
     with pytest.raises(DiffeoError, match="not a checkpoint"):

@@ -21,6 +21,7 @@ import numpy as np
 from diffeo.data.storable import flatten
 from diffeo.errors import InputError
 from diffeo.io import container
+from diffeo.io.formats import checked_path
 
 State = TypeVar("State")
 Result = TypeVar("Result")
@@ -52,7 +53,7 @@ class Journal:
     def __init__(
         self, path: str | os.PathLike[str] | None = None, facts: dict[str, str] | None = None
     ) -> None:
-        self._path = None if path is None else Path(path)
+        self._path = None if path is None else checked_path(path)
         self._facts = facts or {}
         self._finished: list[Any] = []
         self._running: Any = None

@@ -18,8 +18,4 @@ def register_many(pairs: Iterable[tuple[Any, Any]], client: Any = None, **option
     jobs = [tuple(map(absolute, pair)) if isinstance(pair, tuple | list) else () for pair in pairs]
     if any(len(job) != 2 for job in jobs):
         raise InputError("pairs must be a list of (moving, fixed).")
-    return workers_for(client, options.get("device", "cpu")).map(partial(_register_pair, **options), jobs)
-
-
-def _register_pair(moving: Any, fixed: Any, **options: Any) -> Registration:
-    return register(moving, fixed, **options)
+    return workers_for(client, options.get("device", "cpu")).map(partial(register, **options), jobs)

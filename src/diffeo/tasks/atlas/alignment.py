@@ -11,7 +11,7 @@ from diffeo.kernels.devices import Array, to_host
 from diffeo.progress import Progress
 from diffeo.spaces.space import Space
 from diffeo.tasks.atlas.cohort import Cohort
-from diffeo.tasks.atlas.ladder import Ladder
+from diffeo.tasks.atlas.ladder import Ladder, fitted_to
 from diffeo.tasks.atlas.levels import Level, Levels
 from diffeo.tasks.atlas.placing import first_params
 from diffeo.tasks.atlas.study import Model, Study
@@ -75,7 +75,7 @@ def recentred(model: Model) -> Model:
     counts = np.ceil(counts / max(1, (counts.prod() / _MOST_CENTRING_POINTS) ** (1 / space.ndim)))
     points = Grid.spanning(space.bounds, counts.astype(int)).points(model.params.dtype)
     drift = space.exp(model.params)(points).mean(axis=0) - points
-    return replace(model, params=(model.params - space.project(points, drift)).astype(model.params.dtype))
+    return replace(model, params=(model.params - fitted_to(space, points, drift)).astype(model.params.dtype))
 
 
 def _aligned(

@@ -21,7 +21,7 @@ from diffeo.spaces.space import Space
 from diffeo.tasks.atlas import frame
 from diffeo.tasks.atlas.defaults import default_loss, default_noise_variance, default_scale
 from diffeo.tasks.atlas.estimation import Estimation
-from diffeo.tasks.atlas.intensity import inspect_values
+from diffeo.tasks.atlas.intensity import common_range, inspect_values, median_range, rescaled
 from diffeo.tasks.atlas.levels import Levels
 from diffeo.tasks.atlas.methods import choose_method
 from diffeo.tasks.atlas.options import Options
@@ -81,7 +81,7 @@ def build_atlas(
         noise_variance: Smaller values buy a closer match with rougher warps.
         template: Where the template starts. Default: the mean, or the medoid of unlike shapes.
         template_width: For images, the width of the template's Gaussian basis; default: its pixels. For
-            shapes, the finest change to its points.
+            shapes, the finest change to its points; default: half of `scale` if it has cells.
         checkpoint: A file that holds the state, from which the same call resumes.
         client: A `dask.distributed.Client`. The result is the same, bit for bit.
         move_points: Whether control points move to where they explain most.
@@ -98,7 +98,7 @@ def build_atlas(
     if len(group) < 2:
         raise InputError(f"An atlas needs at least 2 subjects, and there is only one: {group[0].name}.")
     group = frame.standardised(group)
-    start = None if template is None else _checked_template(template, group[0])
+    start = None if template is None else _checked_template(template, group)
     examples = frame.examples(group)
     if isinstance(space, Space) and space.ndim != examples[0].ndim:
         raise InputError(f"space is {space.ndim}-dimensional, but each subject is a {group[0].kind}.")
@@ -143,7 +143,8 @@ def _finest_space(options: Options, template: Data) -> tuple[Space, float]:
     return space, scale
 
 
-def _checked_template(template: Any, subject: Subject) -> Data:
+def _checked_template(template: Any, subjects: Sequence[Subject]) -> Data:
+    subject = subjects[0]
     data = as_data(loaded(template), "template", subject.grid)
     like = subject.load()
     if isinstance(data, Image) and has_colours(data.grid, max(data.n_channels, subject.channels)):
@@ -153,7 +154,10 @@ def _checked_template(template: Any, subject: Subject) -> Data:
         raise InputError(f"template is {data!r}, but the subjects are like {like!r}.")
     if isinstance(data, Shape):
         return in_order_of(data, subject.labels)
-    inspect_values(data, "template")  # Refuses a blank one, which no warp can change.
+    own = inspect_values(data, "template").intensities
+    usual = median_range([each.intensities for each in subjects])
+    if common_range([own, usual], data.grid):
+        data = data.with_channels(rescaled(data.channels(np.float64), own, usual))
     return data.replace(grid=in_world_of(data.grid, subject.grid))
 
 

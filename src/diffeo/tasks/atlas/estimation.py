@@ -20,6 +20,7 @@ _BRIEF = 15  # Evaluations, in a stage that only prepares the next.
 _ALIGNING = (6, 12, 8)
 # and the share of `iterations` for the sharpest level, if it is not the one at which the work is done.
 _SHARPENING = (0.2, 0.2, 0.1)
+_FAILURE = 3.0  # As a multiple of the worst loss in the pilot group.
 _BEFORE_SHARPENING = 0.45  # The share of its evaluations that a stage then has.
 
 
@@ -41,8 +42,7 @@ class Estimation:
             study, estimate = self._choose_space()
             model = estimate.model
         else:
-            _, estimate = Estimation(pilot, self._options, self._finest, self._method)._choose_space()
-            study, model = self._coarse_to_fine(estimate.model.space)
+            study, model, estimate = self._by_pilot(pilot)
         if len(estimate.curve) and self._options.penalty == "points":
             model = self._fit(study, model, "Polishing", self._evaluations(study))
         if study.level.share < self._sharp.share:
@@ -66,6 +66,19 @@ class Estimation:
 
     def _evaluations(self, study: Study) -> float:
         return self._options.iterations * (_BEFORE_SHARPENING if study.level.share < self._sharp.share else 1)
+
+    def _by_pilot(self, pilot: np.ndarray) -> tuple[Study, Model, Estimate]:
+        """Align everyone in the space that suits the pilot group. Those whom it fails join for a second choice."""
+        for _ in range(2):
+            few = Estimation(self._levels.among(pilot), self._options, self._finest, self._method)
+            estimate = few._choose_space()[1]
+            study, model = self._coarse_to_fine(estimate.model.space)
+            worst = np.argsort(model.losses, kind="stable")[-len(pilot) // 2 :]
+            failed = worst[model.losses[worst] > _FAILURE * abs(model.losses[pilot].max())]
+            if not len(failed):
+                break
+            pilot = np.union1d(pilot, failed)
+        return study, model, estimate
 
     def _choose_space(self) -> tuple[Study, Estimate]:
         """Fit a dense model, and thin it where the space and the options allow."""

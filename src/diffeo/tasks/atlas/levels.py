@@ -58,13 +58,17 @@ class Levels:
         room = np.ptp(self.template.bounds, axis=1).max() / (_FEWEST_DETAILS * self.scale)
         return [2**k for k in range(int(np.clip(np.log2(room), 0, _MOST_HALVINGS)), -1, -1)]
 
-    def pilot(self) -> "Levels | None":
-        """Enough of the subjects to choose control points by, if that is far fewer than all."""
-        count = max(_FEWEST_IN_PILOT, _PILOT_SAMPLES // self.subjects[0].size)
-        if len(self.subjects) < 1.5 * count:
+    def pilot(self) -> np.ndarray | None:
+        """The indices of enough subjects to choose control points by, if that is far fewer than all."""
+        total, count = len(self.subjects), max(_FEWEST_IN_PILOT, _PILOT_SAMPLES // self.subjects[0].size)
+        if total < 1.5 * count:
             return None
-        chosen = np.linspace(0, len(self.subjects) - 1, count).astype(int)
-        return replace(self, subjects=[self.subjects[index] for index in chosen])
+        # One from each stretch of the list, and at no fixed stride, since lists may alternate between groups.
+        edges = np.arange(count + 1) * total // count
+        return np.random.default_rng(0).integers(edges[:-1], edges[1:])
+
+    def among(self, indices: np.ndarray) -> "Levels":
+        return replace(self, subjects=[self.subjects[index] for index in indices])
 
     def at(self, coarsening: int) -> Level:
         """The level for a space whose details are `coarsening` times the finest."""

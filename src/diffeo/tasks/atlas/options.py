@@ -8,7 +8,7 @@ from diffeo.errors import InputError
 from diffeo.kernels.devices import device_namespace
 from diffeo.spaces.space import Space
 from diffeo.tasks.atlas.thinning import PENALTIES
-from diffeo.tasks.choices import ALIGNMENTS
+from diffeo.tasks.choices import ALIGNMENTS, FAMILIES
 from diffeo.tasks.journal import describe
 
 
@@ -30,7 +30,7 @@ class Options:
 
     def __post_init__(self) -> None:
         if not isinstance(self.space, Space):
-            checks.one_of(self.space, ("auto", "lddmm", "cpab"), "space")
+            checks.one_of(self.space, FAMILIES, "space")
         elif self.scale is not None:
             raise InputError("scale sets the details of a space chosen by name. A Space has its own.")
         if isinstance(self.sparsity, str):

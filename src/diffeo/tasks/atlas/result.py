@@ -162,9 +162,9 @@ class Atlas(Storable, kind="atlas"):
         """New subjects, drawn from the Gaussian of `modes`."""
         return self.decode(self.modes.sample(n, rng))
 
-    def typicality(self, subjects: Any) -> np.ndarray:
+    def typicality(self, subjects: Any, mask: Any = None) -> np.ndarray:
         """For each new subject, the share of subjects whose warps are at least as far from the mean."""
-        return typicality(self.modes, self.encode(subjects))
+        return typicality(self.modes, self.encode(subjects, mask))
 
     @property
     def _grid_of_bare_arrays(self) -> Grid | None:

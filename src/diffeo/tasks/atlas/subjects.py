@@ -88,11 +88,12 @@ def loaded(source: Any) -> Any:
 
 
 def masked(image: Image, source: Any) -> Image:
-    """`image`, missing wherever the mask is zero."""
+    """`image`, missing wherever the mask leaves it out."""
     mask = as_data(loaded(source), "mask", image.grid)
     if not isinstance(mask, Image) or mask.ndim != image.ndim:
         raise InputError(f"mask must be a {image.ndim}D image, but is {mask!r}.")
-    inside = (np.nan_to_num(mask.channels()[:3]) != 0).any(axis=0)
+    levels = np.abs(np.nan_to_num(mask.channels(np.float32)[:3])).max(axis=0)
+    inside = levels > (0 if levels.max() > 1 else levels.max() / 2)  # Labels select. Fractions are rounded.
     if (grid := in_world_of(mask.grid, image.grid)) != image.grid:
         inside = resample(inside[None, None], grid, image.grid.points()[None], "nearest", 0)
     values = image.channels(np.result_type(image.array.dtype, np.float32))
