@@ -72,7 +72,8 @@ def register_outlines(s):
     return lambda: diffeo.register(moving, fixed, s.space, loss=loss), against
 
 
-@case("fit_correspondences", dtype="float64")
+@case("fit_correspondences", dtype="float64", size=_UP_TO_USUAL)
+@case("fit_correspondences", ndim=(1, 2), dtype="float64", size="large")
 def correspondences(s):
     moving, fixed = (inputs.landmarks(s, s.count(9, 301), k).points for k in range(2))
     return lambda: diffeo.fit_correspondences(moving, fixed, s.space), passes(FIT_PASSES, len(fixed), s.ndim)

@@ -25,7 +25,8 @@ def points_of(s):
 
 def cpab_rival(s, job, shape):
     """difw or libcpab, for the plain float32 cases that they finish quickly."""
-    if HAS_PEERS and (s.space, s.dtype, s.size) == ("cpab", "float32", "usual"):
+    is_quick = s.size == "usual" or (s.size, s.ndim) == ("tiny", 1)
+    if HAS_PEERS and is_quick and (s.space, s.dtype) == ("cpab", "float32"):
         return _cpab_rival(job, s.ndim, shape)
     return None
 
