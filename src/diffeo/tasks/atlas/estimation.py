@@ -68,7 +68,7 @@ class Estimation:
         return self._options.iterations * (_BEFORE_SHARPENING if study.level.share < self._sharp.share else 1)
 
     def _by_pilot(self, pilot: np.ndarray) -> tuple[Study, Model, Estimate]:
-        """Align everyone in the space that suits the pilot group. Those whom it fails join for a second choice."""
+        """Align everyone in the space that suits the pilot group. Those it fails join a second one."""
         for _ in range(2):
             few = Estimation(self._levels.among(pilot), self._options, self._finest, self._method)
             estimate = few._choose_space()[1]
