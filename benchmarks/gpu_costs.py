@@ -50,5 +50,8 @@ COSTS = {
     "window_sums": _fixed(8, 12),
     "compare_windows": _fixed(40, 25),
     "slopes": _fixed(28, 9),
+    "moments": _fixed(12, 8),
+    "whole_slopes": _fixed(16, 40),
+    "least_volumes": _fixed(24, 110),
     "strain": _fixed(24, 100),
 }

@@ -13,6 +13,7 @@ from diffeo import losses
 from diffeo.spaces.affine import Pose
 from diffeo.tasks.layers import ImageWarp
 from diffeo.tasks.matching import matching
+from diffeo.tasks.registration.folds import unfolded
 
 
 def blob(shape, seed):
@@ -93,6 +94,12 @@ def mismatch(name, make_data, xp, dtype, **options):
     return match(space, xp.asarray(space.sample(1), dtype), geometry=True, template_gradient=True)
 
 
+def unfolding(xp, dtype):
+    grid = diffeo.Grid((9, 10, 8))
+    space = diffeo.CPAB.covering(grid, cells=6)
+    return [unfolded(space, xp.asarray(3 * space.sample(1), dtype), grid, grid)]
+
+
 def picture(seed):
     return diffeo.Image(blob((20, 24), seed))
 
@@ -113,6 +120,7 @@ STEPS = {
     "resampling": resampling,
     **{name: partial(mismatch, name, picture) for name in ("ssd", "robust", "correlation", "ncc", "mi")},
     "varifold-lattice": partial(mismatch, "varifold", partial(ring, n=6000)),
+    "folds": unfolding,
     "strain": partial(mismatch, "ssd", picture, stride=2, rigidity=1.0),
     **{name: partial(mismatch, name, ring) for name in ("landmarks", "varifold", "current")},
 }

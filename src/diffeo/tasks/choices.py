@@ -15,11 +15,9 @@ from diffeo.data.shape import Shape
 from diffeo.errors import InputError
 from diffeo.losses import Loss
 from diffeo.losses.images import typical_values
-from diffeo.spaces.affine import MOTIONS
 from diffeo.spaces.space import Space
-from diffeo.tasks.procrustes import procrustes_matrix
+from diffeo.tasks.procrustes import ALIGNMENTS, procrustes_matrix
 
-ALIGNMENTS = ("none", *MOTIONS)
 SMALL_SIDE = 40  # Images with no more samples a side than this hold one simple figure, like a digit.
 _FEWEST_IN_CLOUD = 100
 _EXAMPLES = 8
@@ -47,9 +45,7 @@ class _Family(NamedTuple):
 
 
 _FAMILIES = {
-    "cpab": _Family(
-        "diffeo.spaces.cpab", "CPAB", (2, 2, 1.6), (32, 64, 60), (32, 24, 12), Economy(0.85, 1.0)
-    ),
+    "cpab": _Family("diffeo.spaces.cpab", "CPAB", (2, 2, 1.6), (32, 64, 60), (32, 24, 12), Economy(0.7, 1.0)),
     "lddmm": _Family(
         "diffeo.spaces.lddmm", "LDDMM", (3, 3, 2.8), (16, 40, 35), (16, 12, 8), Economy(0.85, 0.4)
     ),

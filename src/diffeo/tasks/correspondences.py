@@ -17,6 +17,7 @@ from diffeo.tasks.choices import choose_family, choose_scale
 
 _OUTLIER_ERRORS = 3.0  # The robust loss's width, in median errors.
 _LONGEST_STEP = 2.0
+_EXACT = 3e-3  # Of the space's scale. Smaller errors are the integration's own.
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,13 +82,13 @@ def fit_correspondences(
         measure = Landmarks(True, float(width)) if width else Landmarks()
         compare = measure.bind(Shape(points), [Shape(targets)], None, np.float64, np)
         (before,), (gradient,) = compare(points[None])
-        # Noise below the integration's own error would only have that error fitted.
-        variance = noise_variance or max(before / points.size, (1e-3 * space.scale) ** 2)
+        variance = noise_variance or max(before / points.size, (_EXACT * space.scale) ** 2)
         direction = space.condition(points, -gradient / 2, variance)
         found.append(_best_step(space, direction, points, compare, variance) * direction)
         points = space.exp(found[-1])(points)
         history.append(_root_mean_square(points - targets))
-        converged = bool(compare(points[None])[0][0] >= (1 - tolerance) * before)
+        stalled = compare(points[None])[0][0] >= (1 - tolerance) * before
+        converged = bool(stalled or history[-1] < _EXACT * space.scale)
     return CorrespondenceFit(space, np.array(found), np.array(history), converged, int((~shared).sum()))
 
 

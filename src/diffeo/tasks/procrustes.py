@@ -11,8 +11,9 @@ from diffeo.data.shape import Shape
 from diffeo.data.storable import Storable
 from diffeo.errors import InputError
 from diffeo.losses.landmarks import as_shape, shared_landmarks, typical_radius
+from diffeo.spaces.affine import MOTIONS
 
-_ALIGNMENTS = ("none", "rigid", "similarity", "affine")
+ALIGNMENTS = ("none", *MOTIONS)
 _FLAT = 1e-6  # Landmarks thinner than this share of their length say nothing about that direction.
 _SETTLED = 1e-10
 _MOST_ROUNDS = 200
@@ -46,7 +47,7 @@ def procrustes_matrix(
     `align` is "none", "rigid", "similarity" or "affine". Rows with NaN are left out. The result never
     mirrors or flattens: where the best affine map would, it is the best similarity.
     """
-    checks.one_of(align, _ALIGNMENTS, "align")
+    checks.one_of(align, ALIGNMENTS, "align")
     moving, fixed = as_shape(moving_points), as_shape(fixed_points)
     shared = shared_landmarks(moving, fixed)
     return fitted_pose(moving.points.compress(shared, axis=0), fixed.points.compress(shared, axis=0), align)

@@ -8,8 +8,9 @@ from diffeo.errors import InputError
 from diffeo.kernels.devices import device_namespace
 from diffeo.spaces.space import Space
 from diffeo.tasks.atlas.thinning import PENALTIES
-from diffeo.tasks.choices import ALIGNMENTS, FAMILIES
+from diffeo.tasks.choices import FAMILIES
 from diffeo.tasks.journal import describe
+from diffeo.tasks.procrustes import ALIGNMENTS
 
 
 @dataclass(frozen=True)

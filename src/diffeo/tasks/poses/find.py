@@ -8,11 +8,11 @@ from diffeo.data import checks
 from diffeo.data.coerce import Data
 from diffeo.data.shape import Shape
 from diffeo.losses import Landmarks, Loss, WeightedSum
-from diffeo.tasks.choices import ALIGNMENTS, choose_loss
+from diffeo.tasks.choices import choose_loss
 from diffeo.tasks.matching.pairs import Pair, mask_on
 from diffeo.tasks.poses.images import image_pose
 from diffeo.tasks.poses.shapes import closest_point_pose
-from diffeo.tasks.procrustes import procrustes_matrix
+from diffeo.tasks.procrustes import ALIGNMENTS, procrustes_matrix
 
 _ROBUST_ROUNDS = 4
 

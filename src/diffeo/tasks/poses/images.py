@@ -105,7 +105,7 @@ class _Search:
             at_stake = (
                 self._factor * to_host(match(space, zeros, template=blank, gradient=False).values) + _TINY
             )
-            row = np.argmin(at_stake * np.log(handicaps * (minimum.values.clip(0) / at_stake + _TINY)))
+            row = int(np.argmin(at_stake * np.log(handicaps * (minimum.values.clip(0) / at_stake + _TINY))))
         return starts[row] @ space.matrix(params[row])
 
     def _shared_samples(self, pair: Pair, pose: np.ndarray) -> Array:

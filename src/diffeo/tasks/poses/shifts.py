@@ -29,7 +29,7 @@ def best_shifts(moving: Image, fixed: Image, count: int) -> list[np.ndarray]:
     size = np.maximum(size, 1)
     spreads = (sum_aa - sum_a**2 / size) * (sum_bb - sum_b**2 / size)
     scores = enough * (sum_ab - sum_a * sum_b / size) * np.sqrt(size / np.maximum(spreads, 1e-6))
-    shifts = []
+    shifts: list[np.ndarray] = []
     while len(shifts) < count and scores.max() > 0:
         peak = np.array(np.unravel_index(scores.argmax(), shape))
         scores[np.ix_(*(peak[:, None] + np.arange(-_APART, _APART + 1)) % np.c_[shape])] = 0

@@ -22,7 +22,7 @@ from diffeo.tasks.registration.schedule import Ladder
 from diffeo.tasks.registration.terms import level_term
 
 _SETTLED = (
-    0.1  # A fit has converged once its last five evaluations make less than this share of all its gain.
+    0.1  # A fit has converged once its last three evaluations make less than this share of all its gain.
 )
 _FIRST_STEP = 0.2  # Of the smallest detail.
 
@@ -95,7 +95,7 @@ class CoarseToFine:
 
 def _has_settled(history: list[np.ndarray]) -> bool:
     last, gain = history[-1], sum(level[0] - level[-1] for level in history)
-    return bool(len(last) > 5 and last[-6] - last[-1] < _SETTLED * gain)
+    return bool(len(last) > 3 and last[-4] - last[-1] < _SETTLED * gain)
 
 
 def _few_steps(space: Space, params: Array) -> np.ndarray:

@@ -38,7 +38,7 @@ class Registration(Storable, kind="registration"):
         warped: The moving data under `warp`. An image lies on the fixed image's grid.
         pose: The rigid or affine part, a warp with a homogeneous `.matrix`.
         space: The finest space, in the moving frame, with its control points where they moved to.
-        converged: False if more `iterations` would matter: the last five made over a tenth of the whole gain.
+        converged: False if more `iterations` would matter: the last three made a tenth of the whole gain.
         history: The objective after each evaluation. It jumps where a finer level begins.
         moving, fixed: The data. These and `warped` are tuples if the data had several parts.
         loss, align: What "auto" stood for.
