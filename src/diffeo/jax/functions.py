@@ -35,7 +35,7 @@ def warp_images(
     """`(N, C, *spatial)` images ∘ warp⁻¹. See `diffeo.torch.warp_images` for the arguments."""
     params, images = _finite(params, "params"), _real(images, "images")
     layers.check_images(space, params.shape, images.shape, grid, interpolation, outside)
-    options = checks.number(time, "time"), space, grid, bool(inverse), interpolation, outside
+    options = time, space, grid, bool(inverse), interpolation, outside
     return _warp_images(layers.layer_for("warp_images", images.shape, *options), params, images)
 
 

@@ -1,6 +1,5 @@
 """Compiling a kernel's body for CUDA with numba-cuda. This needs no GPU."""
 
-import math
 import re
 from collections.abc import Callable
 from functools import cache
@@ -22,7 +21,7 @@ require("numba_cuda", "cuda")
 with mock.patch.object(np, "row_stack", lambda arrays: np.vstack(arrays), create=True):
     from numba import cuda
     from numba.cuda import descriptor, dispatcher
-    from numba.cuda.extending import lower_builtin, overload
+    from numba.cuda.extending import overload
 
     descriptor.cuda_target.target_context.refresh()
 
@@ -90,12 +89,6 @@ def _sum_entry(body: Callable[..., None]) -> Callable[..., None]:
             body(row, item, args[0][copy, row], *args[1:])
 
     return entry
-
-
-@lower_builtin(np.floor, types.Float)
-def _floor_on_gpu(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    """Kernels use NumPy's, because on the CPU `math.floor` gives an integer. Here it keeps the type."""
-    return context.get_function(math.floor, signature)(builder, args)
 
 
 def _add_by_runs(sums: Any, index: Any, value: Any) -> None:

@@ -152,10 +152,16 @@ class Energy(Layer):
         return (params * pulled).reshape(-1, self.space.dim).sum(axis=1, dtype=np.float64), backward
 
 
-@lru_cache(maxsize=16)
 def layer_for(name: str, data: Sizes, time: float, space: Space, grid: Grid | None, *options: Any) -> Layer:
     """The layer of the front ends' function `name`. `options` are its fields after `time`."""
-    time = checks.number(time, "time")
+    if grid is not None:  # Equal grids may differ in their frame, on which outside="auto" depends.
+        fill = fill_value(grid, options[-1])
+        options = *options[:-1], "edge" if fill is None else fill
+    return _kept_layer(name, data, checks.number(time, "time"), space, grid, *options)
+
+
+@lru_cache(maxsize=16)
+def _kept_layer(name: str, data: Sizes, time: float, space: Space, grid: Grid | None, *options: Any) -> Layer:
     if name == "energy":
         return Energy(space)
     if name == "flow":
