@@ -1,6 +1,7 @@
 """The processor time and the peak memory of a call or of a process. Memory is read from Linux's /proc."""
 
 import ctypes
+import gc
 import os
 import re
 import subprocess
@@ -57,9 +58,12 @@ def measure(call):
 
 
 def _seconds(call):
+    gc.freeze()  # A collection of all that earlier cases imported would take longer than most calls.
     start = time.process_time()
     call()
-    return time.process_time() - start
+    seconds = time.process_time() - start
+    gc.unfreeze()
+    return seconds
 
 
 def _cost_of_one(call):
