@@ -61,6 +61,7 @@ def test_earlier_results_survive_refusals_and_failures(
     before = contents(out)
     assert "--overwrite" in run(f"{atlas_command} -o out", 1).err
     run(f"atlas {blobs}/blob1.png -o out --overwrite", 1)
+    assert "is an input" in run(f"{atlas_command} --template out/template.png -o out --overwrite", 1).err
     run(f"register {blobs}/blob1.png {blobs}/blob2.png -o out --overwrite", 1)
 
     def full_disk(*_):

@@ -39,6 +39,18 @@ def test_plane_curves_come_back(tmp_path, suffix):
     assert (back.points.tolist(), back.cells.tolist()) == (curve.points.tolist(), curve.cells.tolist())
 
 
+@pytest.mark.parametrize("suffix", [".csv", ".tps", ".pts", ".fcsv", ".mrk.json", ".npy"])
+def test_cells_are_never_dropped(tmp_path, suffix):
+    with pytest.raises(InputError, match="lose the shape's cells"):
+        diffeo.write(tmp_path / f"a{suffix}", TETRAHEDRON)
+
+
+@pytest.mark.parametrize("cells", [[[0, 1], [1, 2], [2, 3]], [[0, 1], [1, 2], [2, 3], [3, 0]]])
+def test_slicer_curves_come_back(tmp_path, cells):
+    diffeo.write(tmp_path / "a.mrk.json", diffeo.Shape(TETRAHEDRON.points, cells))
+    assert diffeo.read(tmp_path / "a.mrk.json").cells.tolist() == cells
+
+
 def test_polygons_and_polylines_are_split(tmp_path, saved):
     obj = saved("a.obj", "v 0 0 0\nv 1 0 0\nv 1 1 0 # corner\nv 0 1 0\nvt 0 0\nf 1/1 2/1 -2/1 -1/1\n")
     assert diffeo.read(obj).cells.tolist() == [[0, 1, 2], [0, 2, 3]]

@@ -62,8 +62,9 @@ def atlas(
         checkpoint: Keep the state in the results' folder, so that the same command resumes after any stop.
     """
     check_not_input(output, subjects)
+    given = [*subjects, *filter(None, [template, mask])]
     kept = output / "checkpoint.diffeo" if checkpoint else None
-    with _folder(output, overwrite, subjects, resumes=bool(kept and kept.exists())) as folder:
+    with _folder(output, overwrite, given, resumes=bool(kept and kept.exists())) as folder:
         found = subjects_in(subjects, **reading.given)
         settings = matching.arguments | {
             "space": space,

@@ -44,7 +44,8 @@ def register(
     """
     check_apart(output / "atlas.diffeo")
     names = (r"report\.html", r"warp\.diffeo", f"warped{ANY_SUFFIX}")
-    with ResultFolder(output, "register", names, overwrite, [moving, fixed]) as folder:
+    given = [moving, fixed, *filter(None, [mask, *(landmarks or ())])]
+    with ResultFolder(output, "register", names, overwrite, given) as folder:
         data = inputs.pair(moving, fixed, reading)
         parts: Any = data
         if landmarks is not None:
@@ -106,7 +107,9 @@ def posterior(
         thin: Keep one iteration in this many.
     """
     names = (r"posterior\.diffeo", f"(mean|uncertainty){ANY_SUFFIX}")
-    with ResultFolder(output, "posterior", names, overwrite, [moving, fixed]) as folder:
+    with ResultFolder(
+        output, "posterior", names, overwrite, [moving, fixed, *filter(None, [mask])]
+    ) as folder:
         data = inputs.pair(moving, fixed, reading)
         chain = {
             "draws": draws,

@@ -27,6 +27,7 @@ class Format(NamedTuple):
     suffixes: str
     writes: tuple[type, ...] = ()
     holds: Literal["one", "many"] = "one"
+    keeps_cells: bool = False
 
 
 ARRAYS = Format("arrays", "a NumPy file", ".npy .npz", (Image, Shape), "many")
@@ -41,12 +42,12 @@ FORMATS = (
     Format("images.nifti", "NIfTI", ".nii .nii.gz .hdr .img .hdr.gz .img.gz", (Image,)),
     ITK,
     ARRAYS,
-    Format("shapes.meshes", "a mesh", ".vtk .vtp .vtu .stl .ply", (Shape,)),
-    Format("shapes.text_meshes", "a mesh", ".obj .off", (Shape,)),
-    Format("shapes.slicer", "Slicer markups", ".mrk.json .json .fcsv", (Shape,)),
+    Format("shapes.meshes", "a mesh", ".vtk .vtp .vtu .stl .ply", (Shape,), keeps_cells=True),
+    Format("shapes.text_meshes", "a mesh", ".obj .off", (Shape,), keeps_cells=True),
+    Format("shapes.slicer", "Slicer markups", ".mrk.json .json .fcsv", (Shape,), keeps_cells=True),
     Format("shapes.tps", "TPS", ".tps", (Shape,), "many"),
     Format("shapes.pts", "PTS", ".pts", (Shape,)),
-    Format("container", "a .diffeo file", ".diffeo", (Image, Shape), "many"),
+    Format("container", "a .diffeo file", ".diffeo", (Image, Shape), "many", keeps_cells=True),
     DICOM,
     TABLE,
     WORKBOOK,
@@ -130,7 +131,10 @@ def write_data(path: str | os.PathLike[str], data: Data | Sequence[Data]) -> Non
     items = [data] if isinstance(data, Image | Shape) else list(data)
     if len({type(item) for item in items}) != 1:
         raise InputError(f"{target} needs one or more images, or one or more shapes.")
-    module = import_module(f"diffeo.io.{writer_of(target, type(items[0]), len(items)).module}")
+    entry = writer_of(target, type(items[0]), len(items))
+    if not entry.keeps_cells and any(isinstance(item, Shape) and item.cells is not None for item in items):
+        raise InputError(f"{target} would lose the shape's cells. Use .vtk or .obj.")
+    module = import_module(f"diffeo.io.{entry.module}")
     with atomic.writing(target) as draft:
         try:
             module.write(draft, items)

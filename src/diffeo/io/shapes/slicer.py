@@ -38,6 +38,11 @@ def write(path: Path, items: Sequence[Shape]) -> None:
     shape = items[0]
     if shape.ndim != 3:
         raise InputError(f"Slicer's points have 3 coordinates, and these have {shape.ndim}. Use .csv.")
+    kinds = ["Fiducial"] if path.suffix.lower() == ".fcsv" else ["Fiducial", "Curve", "ClosedCurve"]
+    loose = shape.replace(cells=None)
+    kind = next((kind for kind in kinds if np.array_equal(_cells(_joined(loose, kind)), _cells(shape))), None)
+    if kind is None:
+        raise InputError("It would lose the shape's cells. Use .vtk or .obj, or .mrk.json for one curve.")
     labels = shape.labels or [str(k + 1) for k in range(len(shape.points))]
     points = list(zip(labels, shape.points.tolist(), shape.present, strict=True))
     if path.suffix.lower() == ".fcsv":
@@ -58,12 +63,16 @@ def write(path: Path, items: Sequence[Shape]) -> None:
         for label, xyz, there in points
     ]
     markup = {
-        "type": "Fiducial",
+        "type": kind,
         "coordinateSystem": "LPS",
         "coordinateUnits": "mm",
         "controlPoints": entries,
     }
     path.write_text(json.dumps({"@schema": _SCHEMA, "markups": [markup]}, indent=1))
+
+
+def _cells(shape: Shape) -> np.ndarray:
+    return np.empty(0) if shape.cells is None else shape.cells
 
 
 def _read_markup(markup: dict[str, Any]) -> Shape:

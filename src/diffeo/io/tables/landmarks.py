@@ -57,8 +57,6 @@ def tabulated(items: Sequence[Shape]) -> tuple[list[str], list[list[Any]]]:
     """A header and one row a point."""
     if len({shape.ndim for shape in items}) > 1:
         raise InputError("The shapes differ in dimension, so they do not share a table.")
-    if any(shape.cells is not None for shape in items):
-        raise InputError("A table would lose the shape's cells. Use .vtk or .obj.")
     several, labelled = len(items) > 1, any(shape.labels for shape in items)
     names = distinct([shape.name for shape in items])
     rows = [
