@@ -15,7 +15,7 @@ from diffeo.kernels.lanes import in_lanes, write
 from diffeo.kernels.launch import Kernel
 from diffeo.kernels.placement import in_world, place_of
 from diffeo.kernels.simplices import combine, multiply
-from diffeo.kernels.vectors import Vector, add, add_scaled, dot, like, scale, subtract
+from diffeo.kernels.vectors import Vector, add, add_scaled, cross, dot, like, scale, subtract
 
 _NEWTON_STEPS = 60
 _SINGULAR = 1e-6
@@ -39,11 +39,6 @@ def _mapped(x: Vector, field: Array, frame: Any, shape: Any, knots: Any) -> tupl
 
 
 @portable
-def _cross(a: Vector, b: Vector) -> Vector:
-    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
-
-
-@portable
 def _either(condition: Any, a: Vector, b: Vector) -> Vector:
     return where(condition, a[0], b[0]), where(condition, a[1], b[1]), where(condition, a[2], b[2])
 
@@ -52,12 +47,12 @@ def _either(condition: Any, a: Vector, b: Vector) -> Vector:
 def _inverse_columns(rows: Any) -> Any:
     """Those of the identity stand in where there is no inverse."""
     a, b, c = rows
-    zero, one, determinant = like(a[0], 0), like(a[0], 1), dot(a, _cross(b, c), 3)
+    zero, one, determinant = like(a[0], 0), like(a[0], 1), dot(a, cross(b, c), 3)
     regular, factor = abs(determinant) > like(one, _SINGULAR), one / determinant
     return (
-        _either(regular, scale(factor, _cross(b, c)), (one, zero, zero)),
-        _either(regular, scale(factor, _cross(c, a)), (zero, one, zero)),
-        _either(regular, scale(factor, _cross(a, b)), (zero, zero, one)),
+        _either(regular, scale(factor, cross(b, c)), (one, zero, zero)),
+        _either(regular, scale(factor, cross(c, a)), (zero, one, zero)),
+        _either(regular, scale(factor, cross(a, b)), (zero, zero, one)),
     )
 
 

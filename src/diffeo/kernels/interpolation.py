@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from diffeo.kernels.compiler import portable
+from diffeo.kernels.cubic import spline_weights
 from diffeo.kernels.devices import Array
 from diffeo.kernels.lane_access import read_point, write_point
 from diffeo.kernels.lane_tables import FOUR, TWO, Four, read_run
@@ -55,18 +56,9 @@ def linear(image: Array, place: Place, shape: Any) -> tuple[Any, Vector]:
 @portable
 def weights(t: Any, taps: int) -> Four:
     """Of the neighbours along an axis. An axis that the image lacks has one tap."""
-    zero, one, half = like(t, 0), like(t, 1), like(t, 0.5)
-    s, sixth, two_thirds = one - t, like(t, 1 / 6), like(t, 2 / 3)
     if taps < 4:
-        return s, t, zero, zero
-    inner = two_thirds - t * t * (one - half * t), two_thirds - s * s * (one - half * s)
-    return sixth * s * s * s, inner[0], inner[1], sixth * t * t * t
-
-
-@portable
-def _cubic_slopes(t: Any) -> Four:
-    s, half, two, more = like(t, 1) - t, like(t, 0.5), like(t, 2), like(t, 1.5)
-    return -half * s * s, t * (more * t - two), s * (two - more * s), half * t * t
+        return like(t, 1) - t, t, like(t, 0), like(t, 0)
+    return spline_weights(t, 0)
 
 
 @portable
@@ -79,7 +71,7 @@ def _cubic(image: Array, place: Place, shape: Any) -> tuple[Any, Vector]:
     (cell, t, _), (strides, last) = place, layout_of(shape, 4)
     planes, lines = 4 if len(shape) > 2 else 1, 4 if len(shape) > 1 else 1
     weights0, weights1, weights2 = weights(t[0], planes), weights(t[1], lines), weights(t[2], 4)
-    slopes0, slopes1, slopes2 = _cubic_slopes(t[0]), _cubic_slopes(t[1]), _cubic_slopes(t[2])
+    slopes0, slopes1, slopes2 = spline_weights(t[0], 1), spline_weights(t[1], 1), spline_weights(t[2], 1)
     value = along0 = along1 = along2 = zero = like(t[2], 0)
     for i in range(planes):
         plane = plane1 = plane2 = zero

@@ -11,6 +11,7 @@ from diffeo.kernels.devices import Array
 from diffeo.kernels.lanes import (
     LANES,
     Lanes,
+    Span,
     call_llvm,
     integers,
     llvm_suffix,
@@ -72,3 +73,15 @@ def _emit_floor(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 @on_cpu(lambda value: value, _emit_floor)
 def floor(value: Any) -> Any:
     return like(value, math.floor(value))
+
+
+def _emit_shifted(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    lane, start = args
+    if isinstance(signature.return_type, Span):
+        return builder.insert_value(lane, builder.add(builder.extract_value(lane, 0), start), 0)
+    return builder.add(lane, start)
+
+
+@on_cpu(lambda lane, start: lane, _emit_shifted)
+def shifted(lane: Any, start: int) -> Any:
+    return lane + start

@@ -12,7 +12,17 @@ from numba import types
 from numba.core import cgutils
 
 from diffeo.kernels.devices import Array
-from diffeo.kernels.lanes import LANES, Lanes, call_llvm, mixed, on_cpu, packed, repeated, shuffled
+from diffeo.kernels.lanes import (
+    LANES,
+    Lanes,
+    call_llvm,
+    mixed,
+    on_cpu,
+    packed,
+    repeated,
+    shuffled,
+    transposed,
+)
 from diffeo.kernels.launch import accumulate
 from diffeo.kernels.vectors import Vector, like
 
@@ -20,18 +30,6 @@ Four: TypeAlias = tuple[Any, Any, Any, Any]
 
 TWO, FOUR = (0, 0), (0, 0, 0, 0)
 _INTS = ir.VectorType(ir.IntType(32), LANES)
-
-
-def _transposed(builder: Any, vectors: list[Any]) -> list[Any]:
-    """Each run of four lanes of the four vectors, as a 4 by 4 matrix."""
-
-    def mix(a: Any, b: Any, *order: int) -> Any:
-        return mixed(builder, a, b, [run + k for run in range(0, LANES, 4) for k in order])
-
-    low, high = (
-        [mix(*vectors[k : k + 2], j, LANES + j, j + 1, LANES + j + 1) for k in (0, 2)] for j in (0, 2)
-    )
-    return [mix(*pair, j, j + 1, LANES + j, LANES + j + 1) for pair in (low, high) for j in (0, 2)]
 
 
 def _addresses(context: Any, builder: Any, signature: Any, args: Any) -> list[Any]:
@@ -61,7 +59,7 @@ def _columns(builder: Any, addresses: list[Any]) -> Any:
         return cgutils.pack_array(builder, columns + [columns[0].type(None)] * 2)
     rows = [mixed(builder, row, row.type(ir.Undefined), [min(k, width) for k in range(4)]) for row in rows]
     halves = [mixed(builder, rows[k], rows[k + 4], range(8)) for k in (0, 1, 2, 3, 8, 9, 10, 11)]
-    columns = _transposed(builder, [mixed(builder, halves[k], halves[k + 4], range(LANES)) for k in range(4)])
+    columns = transposed(builder, [mixed(builder, halves[k], halves[k + 4], range(LANES)) for k in range(4)])
     return cgutils.pack_array(builder, columns[:width] + [columns[0].type(None)] * (4 - width))
 
 
@@ -125,7 +123,7 @@ def look_up(table: Array, index: Any) -> Any:
 def _rows_at(context: Any, builder: Any, signature: Any, args: Any) -> Iterator[tuple[Any, Any]]:
     """Each lane's address, and its part of the columns in the last argument."""
     columns = cgutils.unpack_tuple(builder, args[3])
-    runs, width = _transposed(builder, columns + columns[:1] * (4 - len(columns))), signature.args[2].count
+    runs, width = transposed(builder, columns + columns[:1] * (4 - len(columns))), signature.args[2].count
     for lane, address in enumerate(_addresses(context, builder, signature, args)):
         yield address, shuffled(builder, runs[lane % 4], [lane - lane % 4 + k for k in range(width)])
 

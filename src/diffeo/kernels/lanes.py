@@ -235,3 +235,18 @@ def in_lanes(kernel: Kernel) -> Kernel:
             body(row, span(item, stop - item), *args)
 
     return kernel
+
+
+def transposed(builder: Any, vectors: list[Any]) -> list[Any]:
+    """Of each four vectors, each 4 × 4 block transposed. Shuffles within 128 bits are the fastest."""
+
+    def woven(first: Any, second: Any, pattern: tuple[int, ...]) -> Any:
+        return mixed(builder, first, second, [block + k for block in range(0, LANES, 4) for k in pattern])
+
+    results = []
+    for start in range(0, len(vectors), 4):
+        a, b, c, d = vectors[start : start + 4]
+        for k in (0, 2):
+            pairs = [woven(*two, (k, LANES + k, k + 1, LANES + k + 1)) for two in ((a, b), (c, d))]
+            results += [woven(pairs[0], pairs[1], (j, j + 1, LANES + j, LANES + j + 1)) for j in (0, 2)]
+    return results

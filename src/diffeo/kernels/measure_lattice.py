@@ -9,22 +9,12 @@ A lattice is flat, with its channels last, so a cell's four taps along the last 
 from typing import Any
 
 from diffeo.kernels.compiler import portable
+from diffeo.kernels.cubic import spline_weights
 from diffeo.kernels.devices import Array
-from diffeo.kernels.lanes import LANES, Span, on_cpu, read, span, write
+from diffeo.kernels.lane_access import shifted
+from diffeo.kernels.lanes import LANES, read, span, write
 from diffeo.kernels.launch import Kernel, SumKernel, accumulate
 from diffeo.kernels.vectors import like
-
-
-def _emit_shifted(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    lane, start = args
-    if isinstance(signature.return_type, Span):
-        return builder.insert_value(lane, builder.add(builder.extract_value(lane, 0), start), 0)
-    return builder.add(lane, start)
-
-
-@on_cpu(lambda lane, start: lane, _emit_shifted)
-def _shifted(lane: Any, start: int) -> Any:
-    return lane + start
 
 
 @portable
@@ -36,12 +26,7 @@ def _taps(centres: Array, item: int, frame: Array, shape: Any, axis: int) -> Any
     position = (centres[item, axis] - frame[axis]) * frame[len(shape)]
     node = max(1, min(int(position), shape[axis] - 3))
     t = position - like(one, node)
-    s, half, sixth = one - t, like(t, 0.5), like(t, 1 / 6)
-    first, last = sixth * s * s * s, sixth * t * t * t
-    second = like(t, 2 / 3) - t * t * (one - half * t)
-    d_first, d_second, d_last = -half * s * s, t * (like(t, 1.5) * t - like(t, 2)), half * t * t
-    weights = first, second, one - first - second - last, last
-    return node - 1, weights, (d_first, d_second, -d_first - d_second - d_last, d_last)
+    return node - 1, spline_weights(t, 0), spline_weights(t, 1)
 
 
 @portable
@@ -109,7 +94,7 @@ def _spread_in_lanes(
             run = _by_tap(masks, chunk, lanes, z[1]) * _by_channel(masks, chunk, lanes, features, item)
             for i in range(planes):
                 for j in range(lines):
-                    place = (_shifted(lanes, start + chunk * LANES + i * plane + j * line),)
+                    place = (shifted(lanes, start + chunk * LANES + i * plane + j * line),)
                     write(sums, place, read(sums, place) + x[1][i] * y[1][j] * run)
 
 
@@ -133,7 +118,7 @@ def _gather(
         for i in range(planes):
             sheet = sheet_by_y = zero
             for j in range(lines):
-                run = read(field, (_shifted(lane, start + chunk * LANES + i * plane + j * line),))
+                run = read(field, (shifted(lane, start + chunk * LANES + i * plane + j * line),))
                 sheet += y[1][j] * run
                 sheet_by_y += y[2][j] * run
             value += x[1][i] * sheet

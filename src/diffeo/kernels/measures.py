@@ -16,6 +16,7 @@ from diffeo.kernels.vectors import (
     Vector,
     add,
     add_scaled,
+    cross,
     dot,
     like,
     load_point,
@@ -30,11 +31,6 @@ _ROOT_TWO = math.sqrt(2)
 
 
 @portable
-def _cross(a: Vector, b: Vector) -> Vector:
-    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
-
-
-@portable
 def _cell(points: Array, row: int, cells: Array, item: int) -> tuple[Vector, Vector, Vector, Vector]:
     """A cell's first corner, the edges from there to the other corners, and its vector."""
     ndim, corners = points.shape[2], cells.shape[1]
@@ -46,7 +42,7 @@ def _cell(points: Array, row: int, cells: Array, item: int) -> tuple[Vector, Vec
     if corners == 2:
         vector = first
     elif corners == 3:
-        vector = scale(like(zero, 0.5), _cross(first, second))
+        vector = scale(like(zero, 0.5), cross(first, second))
     return corner, first, second, vector
 
 
@@ -111,7 +107,7 @@ def embed_adjoint(
         d_first = d_second
     elif corners == 3:
         d_normal = scale(like(zero, 0.5), d_first)
-        d_first, d_second = _cross(second, d_normal), _cross(d_normal, first)
+        d_first, d_second = cross(second, d_normal), cross(d_normal, first)
     share = scale(like(zero, 1 / corners), load_point(d_centres, row, item, ndim))
     forces = subtract(share, add(d_first, d_second)), add(share, d_first), add(share, d_second)
     for corner in range(corners):

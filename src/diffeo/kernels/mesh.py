@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from diffeo.kernels.compiler import portable
+from diffeo.kernels.cubic import spline_weights
 from diffeo.kernels.devices import Array
-from diffeo.kernels.lane_access import floor
-from diffeo.kernels.lanes import LANES, in_lanes, on_cpu, read, span, write
+from diffeo.kernels.lane_access import floor, shifted
+from diffeo.kernels.lanes import LANES, in_lanes, read, span, write
 from diffeo.kernels.launch import Kernel, SumKernel
 from diffeo.kernels.states import load_items
 from diffeo.kernels.stencils import gather_runs, gather_slopes, scatter_runs
-from diffeo.kernels.vectors import Vector, add_scaled, dot, like, scale
+from diffeo.kernels.vectors import Vector, add_scaled, dot, scale
 
 
 class LatticeKernel(SumKernel):
@@ -29,20 +30,6 @@ class LatticeKernel(SumKernel):
         sums = np.zeros((rows, size), dtype)
         self._run(rows, items, max(items, 1), cost, (sums, *args))
         return sums
-
-
-@portable
-def _spline(t: Any, order: int) -> Any:
-    """The four weights of a cubic B-spline's derivative of `order`, at the fraction `t` of a cell."""
-    s, three = like(t, 1) - t, like(t, 3)
-    if order == 0:
-        first, last = s * s * s * like(t, 1 / 6), t * t * t * like(t, 1 / 6)
-        second, third = like(t, 2 / 3) - t * t, like(t, 2 / 3) - s * s
-    elif order == 1:
-        first, second, third, last = s * s * like(t, -0.5), t * like(t, -2), s + s, t * t * like(t, 0.5)
-    else:
-        first, second, third, last = s, like(t, -2), like(t, -2), t
-    return first, second + three * last, third + three * first, last
 
 
 @portable
@@ -70,7 +57,10 @@ def stencil_at(x: Vector, lattices: Array, offset: int, guide: Any, shape: Any, 
     """What `sloped` takes: the field around `x`, or if `axis` is 1 or 2, its derivative along that."""
     cell, t = _located(x, guide, len(shape))
     b, c = int(axis == 1), int(axis == 2)
-    across, slopes = (_spline(t[1], b), _spline(t[2], c)), (_spline(t[1], b + 1), _spline(t[2], c + 1))
+    across, slopes = (
+        (spline_weights(t[1], b), spline_weights(t[2], c)),
+        (spline_weights(t[1], b + 1), spline_weights(t[2], c + 1)),
+    )
     return gather_slopes(lattices, offset, cell, shape, across, slopes), t[0]
 
 
@@ -78,8 +68,8 @@ def stencil_at(x: Vector, lattices: Array, offset: int, guide: Any, shape: Any, 
 def sloped(stencil: Any, covector: Vector, order: int, guide: Any, ndim: int) -> tuple[Vector, Vector]:
     """A stencil's derivative of `order` along axis 0, and the gradient of `covector` times that."""
     (nodes, by_y, by_z), t = stencil
-    along = _spline(t, order)
-    gx = dot(covector, _blend(nodes, _spline(t, order + 1)), ndim)
+    along = spline_weights(t, order)
+    gx = dot(covector, _blend(nodes, spline_weights(t, order + 1)), ndim)
     gy, gz = dot(covector, _blend(by_y, along), ndim), dot(covector, _blend(by_z, along), ndim)
     return _blend(nodes, along), scale(guide[0], _reversed((gx, gy, gz), ndim))
 
@@ -99,9 +89,9 @@ def value_on_mesh(
 ) -> tuple[Vector, Vector]:
     """`on_mesh` without the gradient, which is too much code for the compiler to find unused."""
     cell, t = _located(x, guide, len(shape))
-    across = _spline(t[1], 0), _spline(t[2], 0)
+    across = spline_weights(t[1], 0), spline_weights(t[2], 0)
     nodes = gather_runs(lattices, row * guide[4] + state * guide[5], cell, shape, across)
-    return _blend(nodes, _spline(t[0], 0)), covector
+    return _blend(nodes, spline_weights(t[0], 0)), covector
 
 
 @portable
@@ -111,13 +101,13 @@ def spread(sums: Array, x: Vector, vector: Vector, turn: Any, guide: Any, shape:
     If `axis` is 1 or 2, the spline's derivative along that takes the spline's place.
     """
     cell, t = _located(x, guide, len(shape))
-    w = _spline(t[0], 0)
+    w = spline_weights(t[0], 0)
     a, b, c, d = scale(w[0], vector), scale(w[1], vector), scale(w[2], vector), scale(w[3], vector)
     if turn is not None:
-        w = _spline(t[0], 1)
+        w = spline_weights(t[0], 1)
         a, b = add_scaled(a, w[0], turn), add_scaled(b, w[1], turn)
         c, d = add_scaled(c, w[2], turn), add_scaled(d, w[3], turn)
-    across = _spline(t[1], int(axis == 1)), _spline(t[2], int(axis == 2))
+    across = spline_weights(t[1], int(axis == 1)), spline_weights(t[2], int(axis == 2))
     scatter_runs(sums, 0, cell, shape, across, (a, b, c, d))
 
 
@@ -142,15 +132,6 @@ def deposit(
             x = load_items(positions, row, jobs[lattice, job, 1], 0, item, ndim)
             vector = load_items(vectors, row, jobs[lattice, job, 2], vectors.shape[2] - ndim, item, ndim)
             spread(sums, x, scale(weight, vector), None, guide, shape, 0)
-
-
-def _emit_shifted(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    return builder.insert_value(args[0], builder.add(builder.extract_value(args[0], 0), args[1]), 0)
-
-
-@on_cpu(lambda item, offset: item, _emit_shifted)
-def shifted(item: Any, offset: int) -> Any:
-    return item + offset
 
 
 @Kernel

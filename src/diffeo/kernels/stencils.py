@@ -15,7 +15,7 @@ from numba.core import cgutils
 
 from diffeo.kernels.compiler import portable
 from diffeo.kernels.devices import Array
-from diffeo.kernels.lanes import LANES, call_llvm, mixed, on_cpu, packed, repeated, shuffled
+from diffeo.kernels.lanes import LANES, call_llvm, mixed, on_cpu, packed, repeated, shuffled, transposed
 from diffeo.kernels.launch import accumulate
 from diffeo.kernels.vectors import Vector, add_scaled, like, load
 
@@ -77,28 +77,13 @@ class _Stencil:
             yield builder.bitcast(address, self.run.as_pointer())
 
     def quarters(self, memory: Any, lane: Any) -> list[Any]:
-        """Where each four floats of a lane's run lie, among the vectors that `_transposed` takes or gives."""
+        """Where each four floats of a lane's run lie, among the vectors that `transposed` takes or gives."""
         builder, number = self.builder, lane.type
         within = builder.add(
             builder.shl(builder.and_(lane, number(3)), number(2)), builder.lshr(lane, number(2))
         )
         start = builder.gep(builder.bitcast(memory, ir.VectorType(self.number, 4).as_pointer()), [within])
         return [builder.gep(start, [number(LANES * k)]) for k in range(self.ndim)]
-
-
-def _transposed(builder: Any, vectors: list[Any]) -> list[Any]:
-    """Of each four vectors, each 4 × 4 block transposed. Shuffles within 128 bits are the fastest."""
-
-    def woven(first: Any, second: Any, pattern: tuple[int, ...]) -> Any:
-        return mixed(builder, first, second, [block + k for block in range(0, LANES, 4) for k in pattern])
-
-    results = []
-    for start in range(0, len(vectors), 4):
-        a, b, c, d = vectors[start : start + 4]
-        for k in (0, 2):
-            pairs = [woven(*two, (k, LANES + k, k + 1, LANES + k + 1)) for two in ((a, b), (c, d))]
-            results += [woven(pairs[0], pairs[1], (j, j + 1, LANES + j, LANES + j + 1)) for j in (0, 2)]
-    return results
 
 
 def _emit_gather(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -118,7 +103,7 @@ def _emit_gather(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     outputs = []
     for memory in memories:
         stored = [builder.load(builder.gep(memory, [_INT(k)])) for k in range(stencil.length)]
-        floats = _transposed(builder, stored)
+        floats = transposed(builder, stored)
         nodes = [floats[k * ndim : (k + 1) * ndim] + [lanes(None)] * (3 - ndim) for k in range(4)]
         outputs.append(cgutils.pack_array(builder, [cgutils.pack_array(builder, node) for node in nodes]))
     return cgutils.pack_array(builder, (outputs * 3)[:3]) if slopes else outputs[0]
@@ -145,7 +130,7 @@ def _contracted(builder: Any, addresses: Iterator[Any], weights: list[Any], axes
 def _emit_scatter(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     stencil = _Stencil(context, builder, signature, args)
     floats = [builder.extract_value(args[5], [k, axis]) for k in range(4) for axis in range(stencil.ndim)]
-    memory = stencil.spilled(_transposed(builder, floats), stencil.number)
+    memory = stencil.spilled(transposed(builder, floats), stencil.number)
     across = stencil.spilled_weights(args[4])
     with cgutils.for_range(builder, args[1].type(LANES)) as loop:
         # Neighbouring lanes' runs overlap, and a load waits for a store that it overlaps. So take them apart.

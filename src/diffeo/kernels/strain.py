@@ -6,12 +6,7 @@ from typing import Any
 from diffeo.kernels.compiler import portable
 from diffeo.kernels.devices import Array
 from diffeo.kernels.launch import Kernel, SumKernel, accumulate
-from diffeo.kernels.vectors import Vector, add, add_scaled, dot, like, load_point, scale, subtract
-
-
-@portable
-def _cross(a: Vector, b: Vector) -> Vector:
-    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
+from diffeo.kernels.vectors import Vector, add, add_scaled, cross, dot, like, load_point, scale, subtract
 
 
 @portable
@@ -40,7 +35,7 @@ def _strain_along(edge: Vector, second: Vector, third: Vector, sign: Any, longes
     """
     zero, one = like(sign, 0), like(sign, 1)
     excess = max(dot(edge, edge, 3) / (longest * longest) - one, zero)
-    normal = _cross(second, third)
+    normal = cross(second, third)
     inverse_area = one / math.sqrt(dot(normal, normal, 3) + like(sign, 1e-12))
     normal = scale(inverse_area, normal)
     height = dot(edge, normal, 3)
@@ -48,7 +43,7 @@ def _strain_along(edge: Vector, second: Vector, third: Vector, sign: Any, longes
     by_height = -(crush + crush) * sign * longest
     by_normal = scale(by_height * inverse_area, add_scaled(edge, -height, normal))
     by_edge = add_scaled(scale(by_height, normal), like(sign, 4) * excess / (longest * longest), edge)
-    return excess * excess + crush * crush, by_edge, _cross(third, by_normal), _cross(by_normal, second)
+    return excess * excess + crush * crush, by_edge, cross(third, by_normal), cross(by_normal, second)
 
 
 @SumKernel
@@ -62,7 +57,7 @@ def strain(row: int, item: int, sums: Array, nodes: Array, corners: Array, steps
     a = scale(rest[0], _edge(nodes, row, first, steps[0], 0, ndim))
     b = scale(rest[1], _edge(nodes, row, first, steps[min(1, ndim - 1)], 1, ndim))
     c = scale(rest[2], _edge(nodes, row, first, steps[ndim - 1], 2, ndim))
-    bc, ca, ab = _cross(b, c), _cross(c, a), _cross(a, b)
+    bc, ca, ab = cross(b, c), cross(c, a), cross(a, b)
     reach = longest * sign * dot(a, bc, 3)
     is_thick = reach * abs(reach) >= max(dot(bc, bc, 3), dot(ca, ca, 3), dot(ab, ab, 3))
     if is_thick and max(dot(a, a, 3), dot(b, b, 3), dot(c, c, 3)) <= longest * longest:
@@ -102,6 +97,6 @@ def least_volumes(
     least = like(gain, math.inf)
     for a in first:
         for b in second:
-            normal = scale(gain, _cross(a, b))
+            normal = scale(gain, cross(a, b))
             least = min(least, dot(normal, third[0], 3), dot(normal, third[1], 3))
     out[item] = least

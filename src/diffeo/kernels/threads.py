@@ -41,11 +41,16 @@ def _pool(helpers: int, process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(helpers, thread_name_prefix="diffeo")
 
 
+def serial_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """`parallel_map` for a GPU, whose current stream belongs to this thread."""
+    return [function(item) for item in items]
+
+
 def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """`[function(item) for item in items]` on all threads. Maps nested inside it run serially."""
     threads = thread_count() if len(items) > 1 else 1
     if threads == 1:
-        return [function(item) for item in items]
+        return serial_map(function, items)
     results: list[Any] = [None] * len(items)
     pending = iter(range(len(items)))
 

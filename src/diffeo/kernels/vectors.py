@@ -71,3 +71,8 @@ def dot(a: Vector, b: Vector, ndim: int) -> Any:
     if ndim > 2:
         total += a[2] * b[2]
     return total
+
+
+@portable
+def cross(a: Vector, b: Vector) -> Vector:
+    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]

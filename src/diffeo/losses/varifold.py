@@ -11,7 +11,7 @@ from diffeo.data.shape import Shape
 from diffeo.errors import InputError
 from diffeo.kernels import measures as kernels
 from diffeo.kernels.devices import Array, kernel_ready, namespace
-from diffeo.kernels.threads import parallel_map
+from diffeo.kernels.threads import parallel_map, serial_map
 from diffeo.losses.landmarks import typical_radius
 from diffeo.losses.loss import Comparison, Loss
 from diffeo.losses.measure_distance import Measure, MeasureDistance
@@ -69,7 +69,7 @@ class _MeasureLoss(Loss):
                 distance = distances[row % len(distances)]
                 values[row], (centres[row], features[row]) = distance(Measure(centres[row], features[row]))
 
-            (parallel_map if xp is np else _serial_map)(replace_by_gradient, range(rows))
+            (parallel_map if xp is np else serial_map)(replace_by_gradient, range(rows))
             arguments = centres, features, predictions, cells, oriented
             gradient = kernels.embed_adjoint.sum(rows, len(cells), count * ndim, dtype, *arguments, cost=20.0)
             return values, gradient.reshape(predictions.shape)
@@ -105,10 +105,6 @@ class Current(_MeasureLoss, kind="current"):
     """Like `Varifold` with the plain cosine: opposite sides repel, so cells must be oriented alike."""
 
     oriented: ClassVar[bool] = True
-
-
-def _serial_map(function: Any, items: Sequence[Any]) -> list[Any]:
-    return [function(item) for item in items]
 
 
 def _examples(data: Sequence[Shape]) -> Sequence[Shape]:

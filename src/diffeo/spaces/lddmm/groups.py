@@ -7,7 +7,7 @@ import numpy as np
 
 from diffeo.data.grid import Grid
 from diffeo.kernels.devices import Array, namespace, on_gpu
-from diffeo.kernels.threads import parallel_map
+from diffeo.kernels.threads import parallel_map, serial_map
 from diffeo.spaces.space import Flow, Gradients, Pullback
 
 Groups = list[list[int]]
@@ -41,7 +41,7 @@ def in_groups(
         moved, pullback = flow_of(rows)
         return moved, pullback if record else None
 
-    each = _each_in_turn if on_gpu(momenta) else parallel_map
+    each = serial_map if on_gpu(momenta) else parallel_map
     moved, pullbacks = zip(*each(first_pass, groups), strict=True)
 
     def pullback(cotangent: Array, **wanted: bool) -> Gradients:
@@ -52,11 +52,6 @@ def in_groups(
         return Gradients(*(_merged(parts, groups) for parts in zip(*found, strict=True)))
 
     return Flow(_merged(moved, groups), pullback)
-
-
-def _each_in_turn(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-    """`parallel_map` for a GPU, whose current stream belongs to this thread."""
-    return [function(item) for item in items]
 
 
 def _taken(array: Array, rows: list[int]) -> Array:
