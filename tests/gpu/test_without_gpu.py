@@ -61,8 +61,8 @@ def test_every_kernel_compiles_to_ptx(launches):
 
     for job in STEPS.values():
         assert all(isinstance(found, stand_in.ndarray) for found in job(stand_in.cupy, np.float32))
-    for module in pkgutil.iter_modules(kernels.__path__):
-        import_module(f"{kernels.__name__}.{module.name}")
+    for module in pkgutil.walk_packages(kernels.__path__, f"{kernels.__name__}."):
+        import_module(module.name)
     ours = [kernel for kernel in launch.KERNELS if kernel.body.__module__.startswith("diffeo.")]
     left_out = [kernel.body.__name__ for kernel in ours if kernel not in launches]
     assert not left_out, "Add a job to workloads.py that launches these."

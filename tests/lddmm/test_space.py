@@ -3,7 +3,7 @@ import pytest
 
 import diffeo
 from diffeo.kernels.exponential import exp_minus
-from diffeo.kernels.lanes import in_lanes, read, write
+from diffeo.kernels.lanes.values import in_lanes, read, write
 from diffeo.kernels.launch import Kernel
 
 

@@ -12,11 +12,11 @@ import numpy as np
 from diffeo.data import checks
 from diffeo.data.grid import Grid
 from diffeo.errors import InputError
-from diffeo.kernels import interpolation as kernels
 from diffeo.kernels.devices import Array, kernel_ready, namespace
 from diffeo.kernels.launch import Kernel
-from diffeo.kernels.picking import pick_majority, pick_nearest
-from diffeo.kernels.splines import solve_lines
+from diffeo.kernels.sampling import interpolation as kernels
+from diffeo.kernels.sampling.picking import pick_majority, pick_nearest
+from diffeo.kernels.sampling.splines import solve_lines
 
 INTERPOLATIONS = ("linear", "cubic", "nearest", "labels")
 Reader: TypeAlias = Callable[[Array], Array]  # From points to `(batch, channels, n)` values.

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from diffeo.kernels.banded import banded
 from diffeo.kernels.devices import Array, namespace
+from diffeo.kernels.sampling.banded import banded
 
 
 class AxisMap:

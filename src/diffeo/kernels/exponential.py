@@ -7,7 +7,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from diffeo.kernels.lanes import Lanes, call_llvm, llvm_suffix, on_cpu
+from diffeo.kernels.lanes.values import Lanes, call_llvm, llvm_suffix, on_cpu
 
 # For each precision: the polynomial's degree, the bits of the fraction, and the largest argument.
 # Stopping well short of underflow keeps products of the result from being denormal, and slow.

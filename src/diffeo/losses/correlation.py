@@ -9,9 +9,9 @@ import numpy as np
 from diffeo.data import checks
 from diffeo.data.image import Image
 from diffeo.errors import InputError
-from diffeo.kernels import correlation as kernels
 from diffeo.kernels.devices import Array, namespace
-from diffeo.kernels.windows import window_sums
+from diffeo.kernels.losses import correlation as kernels
+from diffeo.kernels.losses.windows import window_sums
 from diffeo.losses.images import ImageLoss, mean_and_deviation, over_channels, standard_targets
 from diffeo.losses.loss import Comparison
 

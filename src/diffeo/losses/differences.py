@@ -9,7 +9,7 @@ import numpy as np
 from diffeo.data import checks
 from diffeo.data.image import Image
 from diffeo.kernels.devices import Array
-from diffeo.kernels.differences import differences
+from diffeo.kernels.losses.differences import differences
 from diffeo.losses.images import ImageLoss, contrast, stacked_targets
 from diffeo.losses.loss import Comparison
 

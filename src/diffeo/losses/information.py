@@ -10,7 +10,7 @@ from diffeo.data import checks
 from diffeo.data.image import Image
 from diffeo.errors import InputError
 from diffeo.kernels.devices import Array
-from diffeo.kernels.histograms import histogram_slopes, joint_histogram
+from diffeo.kernels.losses.histograms import histogram_slopes, joint_histogram
 from diffeo.losses.images import ImageLoss, stacked_targets, typical_values
 from diffeo.losses.loss import Comparison
 

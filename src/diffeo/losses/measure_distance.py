@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from diffeo.kernels import measures as kernels
 from diffeo.kernels.devices import Array, kernel_ready, namespace, to_host
-from diffeo.kernels.lanes import LANES
-from diffeo.kernels.measure_lattice import gather, spread
+from diffeo.kernels.lanes.values import LANES
+from diffeo.kernels.losses import measures as kernels
+from diffeo.kernels.losses.measure_lattice import gather, spread
 from diffeo.kernels.threads import serial_blas
 
 _NODES_PER_WIDTH = 2.5

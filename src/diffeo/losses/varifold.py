@@ -9,8 +9,8 @@ import numpy as np
 from diffeo.data import checks
 from diffeo.data.shape import Shape
 from diffeo.errors import InputError
-from diffeo.kernels import measures as kernels
 from diffeo.kernels.devices import Array, kernel_ready, namespace
+from diffeo.kernels.losses import measures as kernels
 from diffeo.kernels.threads import parallel_map, serial_map
 from diffeo.losses.landmarks import typical_radius
 from diffeo.losses.loss import Comparison, Loss

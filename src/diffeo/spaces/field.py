@@ -12,7 +12,7 @@ from diffeo.data.image import Image
 from diffeo.data.interpolation import Sampler
 from diffeo.errors import InputError
 from diffeo.kernels.devices import Array, kernel_ready, namespace
-from diffeo.kernels.displacements import displace, pull_back, undisplace
+from diffeo.kernels.sampling.displacements import displace, pull_back, undisplace
 from diffeo.spaces.space import Flow, Gradients
 from diffeo.spaces.warp import Warp
 

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from diffeo import limits
-from diffeo.kernels.affine_segments import TERMS
+from diffeo.kernels.cpab.affine_segments import TERMS
 from diffeo.kernels.devices import Array, namespace
 from diffeo.spaces.cpab.tessellation import Back, Scheme, Tessellation
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from diffeo import limits
-from diffeo.kernels.box_tracing import SCRATCH_ROWS, trace_boxes
+from diffeo.kernels.cpab.box_tracing import SCRATCH_ROWS, trace_boxes
 from diffeo.kernels.devices import Array, namespace, to_host
 from diffeo.spaces.cpab.accuracy import margin_and_reaches, step_counts
 from diffeo.spaces.cpab.algebra import kronecker, stencil

@@ -7,10 +7,10 @@ from typing import Self
 
 import numpy as np
 
+from diffeo.kernels.cpab.interval_tables import sum_pieces, tabulate
+from diffeo.kernels.cpab.intervals import glide, glide_back
+from diffeo.kernels.cpab.vertex_fields import find_intervals
 from diffeo.kernels.devices import Array, namespace
-from diffeo.kernels.interval_tables import sum_pieces, tabulate
-from diffeo.kernels.intervals import glide, glide_back
-from diffeo.kernels.vertex_fields import find_intervals
 from diffeo.spaces.cpab.algebra import Constant
 from diffeo.spaces.cpab.tessellation import Back, Scheme, Tessellation, halved
 

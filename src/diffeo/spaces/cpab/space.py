@@ -15,8 +15,8 @@ from diffeo.data.coerce import Data
 from diffeo.data.grid import Grid
 from diffeo.data.image import Image
 from diffeo.errors import InputError
+from diffeo.kernels.cpab.vertex_fields import blend_vertices, spread_to_vertices
 from diffeo.kernels.devices import Array, kernel_ready, namespace, to_host
-from diffeo.kernels.vertex_fields import blend_vertices, spread_to_vertices
 from diffeo.spaces.batches import checked_params
 from diffeo.spaces.covering import things_in
 from diffeo.spaces.cpab.accuracy import integrate_precisely

@@ -10,9 +10,9 @@ from typing import Any, Self
 import numpy as np
 
 from diffeo import limits
-from diffeo.kernels import midpoint, simplices, tracing
+from diffeo.kernels.cpab import midpoint, simplices, tracing
+from diffeo.kernels.cpab.vertex_fields import blend_vertices, find_simplices, squared_rates
 from diffeo.kernels.devices import Array, namespace
-from diffeo.kernels.vertex_fields import blend_vertices, find_simplices, squared_rates
 from diffeo.spaces.cpab.accuracy import margin_and_reaches, step_counts
 from diffeo.spaces.cpab.algebra import Constant
 from diffeo.spaces.cpab.tessellation import Back, Scheme, Tessellation, lattice_points, midpoints

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from diffeo.kernels import advection
 from diffeo.kernels.devices import Array
-from diffeo.kernels.gaussian_sums import SHARES
-from diffeo.kernels.lanes import LANES
-from diffeo.kernels.pulls import pull_by_pairs, pull_on_mesh, retreat_and_pull
-from diffeo.kernels.runge_kutta import rate_weight
+from diffeo.kernels.lanes.values import LANES
+from diffeo.kernels.lddmm import advection
+from diffeo.kernels.lddmm.gaussian_sums import SHARES
+from diffeo.kernels.lddmm.pulls import pull_by_pairs, pull_on_mesh, retreat_and_pull
+from diffeo.kernels.lddmm.runge_kutta import rate_weight
 from diffeo.kernels.threads import parallel_map, thread_count
 from diffeo.spaces.lddmm.geodesic import Geodesic
 from diffeo.spaces.lddmm.layout import PAIR_NANOSECONDS

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from diffeo.kernels.devices import Array, namespace
-from diffeo.kernels.gaussian_sums import sum_field
+from diffeo.kernels.lddmm.gaussian_sums import sum_field
 from diffeo.spaces.lddmm.layout import PAIR_NANOSECONDS, Layout, interleaved
 from diffeo.spaces.lddmm.tiles import boxes_around
 

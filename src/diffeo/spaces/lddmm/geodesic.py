@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from diffeo.kernels import geodesic as kernels
 from diffeo.kernels.devices import Array, namespace
 from diffeo.kernels.launch import BLOCK
-from diffeo.kernels.tiles import enclose
+from diffeo.kernels.lddmm import geodesic as kernels
+from diffeo.kernels.lddmm.tiles import enclose
 from diffeo.spaces.lddmm.layout import PAIR_NANOSECONDS, Layout
 from diffeo.spaces.lddmm.mesh import SPREAD_NANOSECONDS, Mesh
 from diffeo.spaces.lddmm.tiles import boxes_around, empty_boxes, no_boxes

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from diffeo.kernels.devices import Array, namespace
-from diffeo.kernels.tiles import TILE
+from diffeo.kernels.lddmm.tiles import TILE
 from diffeo.spaces.lddmm.mesh import radius
 from diffeo.spaces.lddmm.separable import Separable
 from diffeo.spaces.lddmm.tiles import tile_order

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from diffeo.kernels.devices import Array, namespace, to_host
-from diffeo.kernels.lanes import LANES
-from diffeo.kernels.mesh import blur, deposit
+from diffeo.kernels.lanes.values import LANES
+from diffeo.kernels.lddmm.mesh import blur, deposit
 
 MOST_FLOATS = 2**26
 SPREAD_NANOSECONDS = (2.0, 4.0, 25.0)  # For one point, in 1, 2 and 3 dimensions. Reading costs about as much.

@@ -9,7 +9,7 @@ import numpy as np
 
 from diffeo import limits
 from diffeo.kernels.devices import Array, namespace, to_host
-from diffeo.kernels.tiles import TILE
+from diffeo.kernels.lddmm.tiles import TILE
 from diffeo.limits import Limit
 from diffeo.spaces.lddmm.carriers import DirectCarrier
 from diffeo.spaces.lddmm.fields import summed

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from diffeo.kernels.devices import Array, namespace
-from diffeo.kernels.tiles import TILE, box_count, enclose
+from diffeo.kernels.lddmm.tiles import TILE, box_count, enclose
 
 
 def tile_order(points: np.ndarray) -> np.ndarray:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from diffeo.kernels.advection import SHORT_TRAIL
 from diffeo.kernels.devices import Array, kernel_ready
+from diffeo.kernels.lddmm.advection import SHORT_TRAIL
 from diffeo.spaces.lddmm.carriers import Carrier, Leg
 from diffeo.spaces.lddmm.geodesic import Geodesic
 from diffeo.spaces.lddmm.tiles import Sorting

@@ -10,7 +10,7 @@ import numpy as np
 from diffeo.data.grid import Grid
 from diffeo.data.separable import AxisMap
 from diffeo.kernels.devices import Array
-from diffeo.kernels.strain import strain
+from diffeo.kernels.losses.strain import strain
 
 # A cell is under strain once it is drawn out or flattened by more than this factor.
 LONGEST_STRETCH = 2.0

@@ -13,7 +13,7 @@ import numpy as np
 
 from diffeo.data.grid import Grid
 from diffeo.kernels.devices import Array, kernel_ready, namespace, to_host
-from diffeo.kernels.strain import least_volumes
+from diffeo.kernels.losses.strain import least_volumes
 from diffeo.spaces.space import Flow, Space
 
 # Shares of a sample's volume. A spot with less than the first is smoothed, which leaves room for the error of

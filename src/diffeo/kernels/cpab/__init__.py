@@ -1,0 +1,1 @@
+"""Flows of piecewise affine fields."""

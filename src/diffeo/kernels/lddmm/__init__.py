@@ -1,0 +1,1 @@
+"""Sums of Gaussians, geodesics, and the points that they carry."""

@@ -1,0 +1,1 @@
+"""The mismatches of images and shapes, with their gradients."""

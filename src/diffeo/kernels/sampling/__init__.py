@@ -1,0 +1,1 @@
+"""Reading and filtering values on a grid."""
