@@ -18,8 +18,7 @@ feet = [list(mocap["names"]).index(name) for name in ("rFoot", "lFoot")]
 heights = [mocap[trial][10:, feet, 1] for trial in ("xyz_10_01", "xyz_10_03", "xyz_11_01")]
 kicks = [diffeo.Image(h, diffeo.Grid.spanning([(0, 1)], [len(h)]), channel_axis=1) for h in heights]
 
-# One kick comes far earlier than the others. The default noise level would leave it there.
-atlas = diffeo.build_atlas(kicks, noise_variance=1.0)
+atlas = diffeo.build_atlas(kicks)
 grid = atlas.template.grid
 times = grid.points()[:, 0]
 before = np.array([warp.at(0).apply(kick, onto=grid) for warp, kick in zip(atlas.warps, kicks, strict=True)])

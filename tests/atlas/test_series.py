@@ -74,6 +74,14 @@ def test_peaks_of_different_height_are_not_squeezed_away():
     assert 0.4 < slopes.min() < slopes.max() < 2
 
 
+@pytest.mark.parametrize("length", [100, 3000])
+def test_peaks_that_lie_far_apart_are_aligned_at_any_sampling(length):
+    times, centres = np.linspace(0, 1, length), np.array([0.35, 0.6, 0.65])
+    curves = [h * np.exp(-(((times - c) / 0.1) ** 2)) for h, c in zip((1.3, 0.8, 1), centres, strict=True)]
+    atlas = diffeo.build_atlas([Image(curve, Grid.from_axes(times)) for curve in curves])
+    assert np.ptp([warp.inverse([[c]]) for warp, c in zip(atlas.warps, centres, strict=True)]) < 0.02
+
+
 def test_timestamps_give_the_same_alignment(signals):
     dated = [Image(signal.array, Grid.from_axes(1.7e9 + 100 * TIMES)) for signal in signals]
     expected = [100 * warp(TIMES[:, None]) for warp in diffeo.build_atlas(signals).warps]

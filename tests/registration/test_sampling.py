@@ -36,7 +36,7 @@ def test_an_axis_map_and_its_transpose(inner, rng):
     expected = np.apply_along_axis(lambda line: np.interp(np.linspace(0, 4, 12), range(5), line), 1, values)
     np.testing.assert_allclose(enlarge(values, 1), expected, atol=1e-14)
     cotangent = rng.random(expected.shape)
-    assert np.vdot(enlarge.transposed()(cotangent, 1), values) == pytest.approx(np.vdot(cotangent, expected))
+    assert np.vdot(enlarge.transposed(cotangent, 1), values) == pytest.approx(np.vdot(cotangent, expected))
 
 
 def test_shrinking_keeps_a_ramp_in_place_and_drops_fine_stripes():

@@ -1,7 +1,7 @@
 """Linear maps that act along one axis of an array: blurring, shrinking and enlarging."""
 
 import math
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,7 @@ class AxisMap:
         bell = np.exp(-0.5 * ((sources - positions) / sigma) ** 2) - np.exp(-0.5 * (reach / sigma) ** 2)
         return cls(sources, bell / bell.sum(axis=1, keepdims=True), length)
 
+    @cached_property
     def transposed(self) -> "AxisMap":
         outputs, taps = np.nonzero(self._weights)
         order = np.argsort(self._sources[outputs, taps], kind="stable")

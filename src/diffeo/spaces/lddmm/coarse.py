@@ -63,7 +63,7 @@ def _error(moved: Array, nodes: Grid) -> float:
 def _interpolated(sparse: Flow, nodes: Grid, grid: Grid) -> Flow:
     maps, rows = _maps(nodes, grid), len(sparse.moved)
     moved = sparse.moved.reshape(rows, *nodes.shape, grid.ndim)
-    for axis, enlarge, _ in reversed(maps):  # The last axis is the slowest to work along.
+    for axis, enlarge in reversed(maps):  # The last axis is the slowest to work along.
         moved = enlarge(moved, axis + 1)
     node_pullback = sparse.pullback
 
@@ -71,20 +71,19 @@ def _interpolated(sparse: Flow, nodes: Grid, grid: Grid) -> Flow:
         cotangent: Array, *, params: bool = True, points: bool = False, geometry: bool = False
     ) -> Gradients:
         forces = cotangent.reshape(rows, *grid.shape, grid.ndim)
-        for axis, _, transpose in maps:
-            forces = transpose(forces, axis + 1)
+        for axis, enlarge in maps:
+            forces = enlarge.transposed(forces, axis + 1)
         return node_pullback(forces.reshape(rows, -1, grid.ndim), params=params, geometry=geometry)
 
     return Flow(moved.reshape(rows, -1, grid.ndim), pullback)
 
 
 @lru_cache(maxsize=8)
-def _maps(nodes: Grid, grid: Grid) -> list[tuple[int, AxisMap, AxisMap]]:
+def _maps(nodes: Grid, grid: Grid) -> list[tuple[int, AxisMap]]:
     axes = [
         axis for axis in range(grid.ndim) if nodes.shape[axis] < grid.shape[axis] or grid.axes is not None
     ]
-    maps = [_lagrange(nodes.shape[axis], grid.coordinates(axis)) for axis in axes]
-    return [(axis, enlarge, enlarge.transposed()) for axis, enlarge in zip(axes, maps, strict=True)]
+    return [(axis, _lagrange(nodes.shape[axis], grid.coordinates(axis))) for axis in axes]
 
 
 def _lagrange(length: int, coordinates: np.ndarray) -> AxisMap:

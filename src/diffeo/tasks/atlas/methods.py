@@ -25,8 +25,12 @@ from diffeo.tasks.atlas.template import in_basis, resampled
 from diffeo.tasks.journal import Journal
 
 _ROUND_APART, _ROUND_TOGETHER = 6, 12  # Evaluations between two means.
+_FEW_SIGNALS = 10  # Among more, one is too faint in the mean to cling to it.
 _NOISE_SHARE = 0.7  # Of what a signal's differences from the mean suggest.
+_SMOOTH = 6.0  # Samples. Differences that last longer are no easier to hide, only more finely sampled.
 _LEAST_NOISE = 0.3  # As a share of the default.
+# Of the default, for each value. Signals that lie far apart differ smoothly too, and must still be moved.
+_MOST_NOISE = 0.4
 
 
 @dataclass(frozen=True)
@@ -102,7 +106,7 @@ class Averaging(Method):
 
     def opened(self, levels: Levels, study: Study, space: Space) -> Model:
         model, cohort, reference = self.at_rest(study, space), study.cohort, levels.template
-        if space.ndim == 1:
+        if space.ndim == 1 and len(cohort) > _FEW_SIGNALS:
             return model
         if not self.options.has_template:
             # The mean holds a ghost of each image, to which that would cling. So the most typical one leads.
@@ -151,11 +155,13 @@ class Averaging(Method):
         is_open = self.options.noise_variance is None and isinstance(study.cohort.view.loss, SSD)
         if not is_open or mean.variance <= 0:
             return model
-        smoothness = max(1.0, mean.long_run_variance / mean.variance)
+        smoothness = float(np.clip(mean.long_run_variance / mean.variance, 1, _SMOOTH))
         # Narrow kernels resist broad shifts. Making up for all of that would leave them free to pinch.
         excess = max(1.0, broad_energy(model.space, study.cohort.view.dtype)) ** 0.5
-        learned = _NOISE_SHARE * smoothness * mean.long_run_variance / (study.level.share * excess)
-        return replace(model, noise_variance=max(learned, _LEAST_NOISE * self.noise_variance))
+        learned = _NOISE_SHARE * smoothness * mean.long_run_variance / study.level.share
+        values = mean.image.array.size / study.level.share
+        least, most = _LEAST_NOISE * self.noise_variance, _MOST_NOISE * values * self.noise_variance
+        return replace(model, noise_variance=max(min(learned, most), least) / excess)
 
 
 def choose_method(

@@ -27,7 +27,7 @@ class Lattice:
         self._full_shape, self._dtype, self._xp = grid.shape, np.dtype(dtype), xp
         sizes = enumerate(zip(shape, grid.shape, strict=True), start=1)
         self._maps = [(axis, AxisMap.linear(few, many)) for axis, (few, many) in sizes if few < many]
-        self._transposes = [(axis, enlarge.transposed()) for axis, enlarge in self._maps]
+        self._transposes = [(axis, enlarge.transposed) for axis, enlarge in self._maps]
 
     def spread(self, nodes: Array) -> Array:
         """From `(batch, n, ndim)` vectors at the nodes to those at every sample."""
