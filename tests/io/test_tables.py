@@ -224,3 +224,9 @@ def test_named_columns_and_labels(saved):
     assert columns.read_labels(path, ["a", "b"]) == ["m", "f"]
     with pytest.raises(InputError, match="none or several: c"):
         columns.read_labels(path, ["a", "c"])
+
+
+def test_numbered_headings_give_the_order_of_samples(tmp_path):
+    (tmp_path / "sorted.csv").write_text("id,t1,t10,t2,t3\na,0.5,3.5,1.5,2.5\nb,4.5,1.25,3.5,2.5\n")
+    first, second = diffeo.read_many(tmp_path / "sorted.csv")
+    np.testing.assert_array_equal([first, second], [[0.5, 1.5, 2.5, 3.5], [4.5, 3.5, 2.5, 1.25]])

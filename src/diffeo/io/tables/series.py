@@ -27,6 +27,7 @@ def signals(table: Table, options: Options) -> list[Image]:
     if options.layout == "rows" or (options.layout == "auto" and not in_columns(table)):
         table = table.transposed
     names, body = _split_names(table)
+    body = _in_numbered_order(body)
     clocks = _time_columns(names, body, options.time)
     # Each series belongs to the nearest time column on its left, or else to the first.
     clock_of = {
@@ -99,6 +100,15 @@ def _split_names(table: Table) -> tuple[list[str], Table]:
     if len(set(names[1:])) < len(names) / 2:
         names = [names[0] if TIME_WORD.fullmatch(bare_word(names[0])) else ""] + [""] * (len(names) - 1)
     return names, table[~describing]
+
+
+def _in_numbered_order(body: Table) -> Table:
+    """Samples headed t1, t10, t2 and so on, as sorting the headings leaves them, go by those numbers."""
+    if not body.is_text[:, 0].all():
+        return body
+    heads = [re.fullmatch(r"(\D+)(\d{1,9})", cell) for cell in body.cells[:, 0].tolist()]
+    numbers = [int(head[2]) for head in heads if head and heads[0] and head[1] == heads[0][1]]
+    return body[np.argsort(numbers)] if len(set(numbers)) == len(body) else body
 
 
 def _holds_codes(table: Table) -> bool:
