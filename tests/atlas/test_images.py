@@ -3,6 +3,7 @@ import pytest
 
 import diffeo
 from diffeo import DiffeoError, Grid, Image
+from diffeo.tasks.atlas.methods import Joint
 
 
 def squared_errors(atlas, params, images):
@@ -129,6 +130,23 @@ def test_a_change_that_only_a_subject_outside_the_pilot_group_has_is_fitted(monk
     images = np.array([disc(11, rng.uniform(4, 7)) + disc(29, 8 if k == 3 else 5) for k in range(8)])
     found = diffeo.build_atlas(images)
     assert found.residuals[3] < 0.02 * np.square(images[3] - images.mean(axis=0)).sum()
+
+
+def test_a_subject_that_went_astray_is_fitted_afresh(blobs, monkeypatch):
+    fit = Joint.fit
+
+    def misleading(self, study, model, stage, iterations):
+        found = fit(self, study, model, stage, iterations)
+        if stage == "Fitting":
+            found.params[2] *= -1
+            found.losses[2] = squared_errors_of(found, blobs)[2]
+        return found
+
+    def squared_errors_of(model, images):
+        return np.square(model.space.exp(model.params).apply(model.template.array) - images).sum(axis=(1, 2))
+
+    monkeypatch.setattr(Joint, "fit", misleading)
+    assert diffeo.build_atlas(blobs, sparsity=0).residuals[2] < 0.01 * spread(blobs)
 
 
 def test_a_template_in_other_units_is_rescaled(blobs):

@@ -1,7 +1,7 @@
 """Fitting subjects to a template that stays as it is. Each is then a problem of its own."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,15 +13,17 @@ from diffeo.spaces.space import Space
 from diffeo.tasks.atlas.cohort import Cohort
 from diffeo.tasks.atlas.ladder import Ladder, fitted_to
 from diffeo.tasks.atlas.levels import Level, Levels
+from diffeo.tasks.atlas.objective import measured_losses
 from diffeo.tasks.atlas.placing import first_params
 from diffeo.tasks.atlas.study import Model, Study
 from diffeo.tasks.atlas.tally import Tally
-from diffeo.tasks.atlas.template import template_values
+from diffeo.tasks.atlas.template import resampled, template_values
 from diffeo.tasks.matching import Term, descend
 
 _BRIEF, _THOROUGH = 15, 50  # Evaluations, when encoding.
 _TOLERANCE = 3e-3
 _FIRST_STEP = 0.2  # As a share of the space's scale.
+_ASTRAY = 4.0  # As a multiple of the median loss.
 _CENTRING_POINTS_A_DETAIL, _MOST_CENTRING_POINTS = 3, 2000
 
 
@@ -66,6 +68,29 @@ def fit_apart(study: Study, model: Model, stage: str, iterations: int) -> Model:
     result = study.journal.once(fitted)
     study.progress(Progress(stage, iterations, iterations, result.history[-1]))
     return result
+
+
+def with_second_chances(levels: Levels, study: Study, model: Model) -> Model:
+    """Images that fit far worse than most are encoded afresh, and keep whichever warp is more probable.
+
+    They may have gone astray while the template was still a blur.
+    """
+    astray = np.flatnonzero(model.losses > _ASTRAY * abs(np.median(model.losses)))
+    if not len(astray) or not isinstance(model.template, Image) or model.template.ndim == 1:
+        return model
+    first: Any = levels.template
+    few = replace(levels.among(astray), template=resampled(model.template, first.grid))
+    params = model.params.copy()
+    params[astray] = study.journal.once(lambda: encode(few, model.space, model.noise_variance))
+    losses = measured_losses(study, replace(model, params=params))
+    gains = (
+        study.weight(model) * (model.losses - losses)
+        + model.space.energy(model.params)
+        - model.space.energy(params)
+    )
+    worse = np.setdiff1d(np.arange(len(params)), astray[gains[astray] > 0])
+    params[worse], losses[worse] = model.params[worse], model.losses[worse]
+    return replace(model, params=params, losses=losses)
 
 
 def recentred(model: Model) -> Model:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from diffeo.spaces.space import Space
+from diffeo.tasks.atlas.alignment import with_second_chances
 from diffeo.tasks.atlas.ladder import Ladder
 from diffeo.tasks.atlas.levels import Level, Levels
 from diffeo.tasks.atlas.methods import Method
@@ -45,6 +46,8 @@ class Estimation:
             study, model, estimate = self._by_pilot(pilot)
         if len(estimate.curve) and self._options.penalty == "points":
             model = self._fit(study, model, "Polishing", self._evaluations(study))
+        if not len(estimate.curve) or self._options.penalty == "points":
+            model = with_second_chances(self._levels, study, model)
         if study.level.share < self._sharp.share:
             study, model = self._sharpened(study, model)
             share = _SHARPENING[model.space.ndim - 1]
