@@ -20,8 +20,8 @@ from diffeo.tasks.atlas.tally import Tally
 from diffeo.tasks.atlas.template import resampled, template_values
 from diffeo.tasks.matching import Term, descend
 
-_BRIEF, _THOROUGH = 15, 50  # Evaluations, when encoding.
-_TOLERANCE = 3e-3
+_BRIEF, _THOROUGH = 15, 100  # Evaluations, when encoding.
+_TOLERANCE = 1e-3
 _FIRST_STEP = 0.2  # As a share of the space's scale.
 _ASTRAY = 4.0  # As a multiple of the median loss.
 _CENTRING_POINTS_A_DETAIL, _MOST_CENTRING_POINTS = 3, 2000
