@@ -88,7 +88,7 @@ def _measure_process(process):
 
 def _run(process, **environment):
     command = [sys.executable, "-S", "-c", _LAUNCHER, *map(str, process.arguments)]
-    run = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+    run = subprocess.run(command, env=os.environ | environment, capture_output=True, encoding="utf-8")
     if run.returncode:
         raise RuntimeError(run.stderr.strip()[-300:])
     seconds, kilobytes = run.stdout.split()[-2:]

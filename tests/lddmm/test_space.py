@@ -174,3 +174,16 @@ def test_a_warp_survives_its_file(scattered, rough, around, tmp_path):
 def test_bad_input_is_named(make, named):
     with pytest.raises(diffeo.DiffeoError, match=named):
         make()
+
+
+def test_many_scattered_control_points_are_fitted_exactly(rng):
+    space, points = diffeo.LDDMM(rng.random((1600, 3)), 0.08), rng.random((2500, 3))
+    momenta = rng.normal(size=(2, *space.shape))
+    velocities = space.velocity(momenta, points)
+    np.testing.assert_allclose(
+        space.velocity(space.project(points, velocities), points), velocities, atol=1e-5
+    )
+    # At the minimum, the pull of the misses balances that of the prior.
+    found = space.condition(points, velocities[0], 0.01)[None]
+    pull = space.field_adjoint(velocities[:1] - space.field(found, points[None]), points[None])
+    np.testing.assert_allclose(pull / 0.01, 2 * space.precision(found), rtol=1e-5, atol=1e-2)

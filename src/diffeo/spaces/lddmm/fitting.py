@@ -10,6 +10,7 @@ from diffeo.spaces.lddmm.tiles import tile_order
 
 _FEW_POINTS = 400  # Control points for which tables are faster than iterations, whatever the problem.
 _MOST_POINTS, _MOST_TABLE = 1500, 2**24
+_MOST_SUMMED, _BLOCK = 3000, 1024
 _LEAST_RIDGE = 1e-14  # Of a Gram matrix's largest row sum. Less would be lost in its rounding.
 _MOST_ITERATIONS = 200
 _DEGREE, _DAMPING = 8, 0.01  # Of the preconditioner for scattered control points.
@@ -27,6 +28,8 @@ def fitted(
     is_own = np.array_equal(points, layout.points.astype(points.dtype))
     if _suits_tables(layout, len(points)) and not (is_own and layout.separable):
         return _by_tables(layout, points, velocities, prior_weight, precision)
+    if not is_own and _suits_sums(layout, len(points), precision):
+        return _by_sums(layout, points, velocities, prior_weight or 0.0, precision)
     if is_own:
         return np.stack(
             [_interpolating(layout, row[None], prior_weight or 0.0, precision) for row in velocities]
@@ -43,6 +46,32 @@ def _suits_tables(layout: Layout, points: int) -> bool:
     return layout.count <= most and layout.count * points <= _MOST_TABLE
 
 
+def _suits_sums(layout: Layout, points: int, precision: float) -> bool:
+    """Iterations in float32 on a lattice are quick. Others are slow, or do not finish."""
+    is_quick = layout.separable is not None and precision > np.finfo(float).eps
+    return layout.count <= min(points, _MOST_SUMMED) and not is_quick
+
+
+def _by_sums(
+    layout: Layout, points: np.ndarray, velocities: np.ndarray, prior_weight: float, precision: float
+) -> np.ndarray:
+    """The normal equations, summed over blocks of the table, which is too large to hold."""
+    gram, forces = np.zeros((layout.count,) * 2), np.zeros((len(velocities), layout.count, layout.ndim))
+    for start in range(0, len(points), _BLOCK):
+        table = kernel_matrix(layout, points[start : start + _BLOCK].astype(float))
+        gram += table.T @ table
+        forces += table.T @ velocities[:, start : start + _BLOCK]
+    gram[np.diag_indices_from(gram)] += _ridge(gram, len(points), precision)
+    if prior_weight:
+        gram += prior_weight * kernel_matrix(layout, layout.points)
+    return np.stack(np.hsplit(np.linalg.solve(gram, np.hstack(forces)), len(forces)))
+
+
+def _ridge(gram: np.ndarray, points: int, precision: float) -> float:
+    """Directions that the points barely see would only magnify the velocities' rounding errors."""
+    return max((10 * precision) ** 2 * points, _LEAST_RIDGE) * abs(gram).sum(axis=1).max(initial=0) + 1e-30
+
+
 def _by_tables(
     layout: Layout, points: np.ndarray, velocities: np.ndarray, prior_weight: float | None, precision: float
 ) -> np.ndarray:
@@ -52,9 +81,7 @@ def _by_tables(
     table = table if root is None else table @ root
     is_tall = len(points) >= layout.count
     gram = table.T @ table if is_tall else table @ table.T
-    # Directions that the points barely see would only magnify the velocities' rounding errors.
-    ridge = max((10 * precision) ** 2 * len(points), _LEAST_RIDGE) * abs(gram).sum(axis=1).max(initial=0)
-    gram[np.diag_indices_from(gram)] += (prior_weight or 0.0) + ridge + 1e-30
+    gram[np.diag_indices_from(gram)] += (prior_weight or 0.0) + _ridge(gram, len(points), precision)
     solved = np.linalg.solve(gram, table.T @ velocities if is_tall else velocities.astype(float))
     momenta = solved if is_tall else table.T @ solved
     return momenta if root is None else root @ momenta
