@@ -4,6 +4,7 @@ import pytest
 import diffeo
 from diffeo import DiffeoError, Grid, Image
 from diffeo.tasks.atlas.methods import Joint
+from diffeo.tasks.matching import Term, descend, matching
 
 
 def squared_errors(atlas, params, images):
@@ -235,6 +236,14 @@ def test_every_bad_file_is_listed_at_once(blob_files, rng, tmp_path):
     assert "4 of 11" in lines[0]
     for name, cause in [("cut", ""), ("flat", "constant"), ("void", "NaN"), ("volume", "3D")]:
         assert any(f"{name}.npy" in line and cause in line for line in lines)
+
+
+def test_a_descent_that_starts_past_the_step_limit_recovers(atlas, blobs):
+    match = matching(atlas.template, [Image(blob) for blob in blobs[:2]], atlas.loss)
+    start = atlas.params[:2] * np.float32([1, 1e4])[:, None, None]
+    options = {"iterations": 5, "tolerance": 0, "first_step": 0.1}
+    values = descend(atlas.space, start, [Term(match, 1.0)], **options)[2].values
+    assert np.isfinite(values).all()
 
 
 def test_a_wild_cpab_trial_is_refused_before_it_takes_memory(rng):

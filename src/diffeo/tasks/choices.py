@@ -46,7 +46,7 @@ class _Family(NamedTuple):
 
 _FAMILIES = {
     "cpab": _Family("diffeo.spaces.cpab", "CPAB", (2, 2, 1.6), (32, 64, 60), (32, 24, 12), Economy(0.7, 1.0)),
-    "lddmm": _Family("diffeo.spaces.lddmm", "LDDMM", (3, 3, 3), (16, 40, 32), (16, 12, 8), Economy(1.0, 0.7)),
+    "lddmm": _Family("diffeo.spaces.lddmm", "LDDMM", (3, 3, 3), (16, 40, 32), (16, 12, 8), Economy(1.2, 0.5)),
 }
 FAMILIES = ("auto", *_FAMILIES)
 

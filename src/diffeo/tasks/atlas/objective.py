@@ -13,6 +13,7 @@ from diffeo.tasks.atlas.study import Free, Model, Study
 from diffeo.tasks.atlas.tally import Tally, tree_sum
 from diffeo.tasks.atlas.template import smoother, template_values, with_values
 from diffeo.tasks.matching import Term, evaluate
+from diffeo.tasks.matching.descent import within_step_limit
 
 
 class Objective:
@@ -34,7 +35,7 @@ class Objective:
         edges = np.cumsum([0, *(base.size * free for base, free in zip(bases, self.free, strict=True))])
         self.blocks = [slice(start, stop) for start, stop in pairwise(edges.tolist())]
         self.start = self.xp.zeros(int(edges[-1]), dtype)
-        self.start[self.blocks[0]] = self._params.ravel()
+        self.start[self.blocks[0]] = within_step_limit(model.space, self._params).ravel()
         # What stays the same travels to the workers once.
         share = study.level.subjects.workers.share
         self._held_space = None if self.free.geometry else share(self._space)

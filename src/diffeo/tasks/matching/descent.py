@@ -14,6 +14,7 @@ from diffeo.tasks.matching.objective import Term, evaluate
 
 # Gains are judged against this share of the first value too, or a perfect match would never seem to converge.
 _BASELINE = 0.3
+_WEAKENING = 0.7
 
 
 def descend(
@@ -38,7 +39,7 @@ def descend(
     """
     xp, rows, dim = namespace(params), len(params), space.dim
     smooth = space.preconditioner()
-    start = params.reshape(rows, dim)
+    start = (params if steps is not None else within_step_limit(space, params)).reshape(rows, dim)
     geometry: Any = space.geometry
     if move_points:
         start = xp.concatenate([start, xp.zeros((1, geometry.size), params.dtype)], axis=1)
@@ -92,6 +93,23 @@ def descend(
     return *unpacked(found.x), replace(
         found, values=found.values - baseline, history=found.history - baseline
     )
+
+
+def within_step_limit(space: Space, params: Array) -> Array:
+    """`params`, with each row weakened until a descent can start from it. A refit may have overshot."""
+    draft = space.draft()
+    while True:
+        try:
+            draft.steps(params)
+        except LimitError:
+            factors = np.where(_past_step_limit(draft, params), _WEAKENING, 1.0)
+            if not namespace(params).isfinite(params).all():
+                raise
+            params = params * namespace(params).asarray(factors, params.dtype).reshape(
+                -1, *[1] * len(space.shape)
+            )
+        else:
+            return params
 
 
 def _past_step_limit(space: Space, params: Array) -> np.ndarray:

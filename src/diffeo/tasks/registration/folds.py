@@ -20,6 +20,7 @@ from diffeo.spaces.space import Flow, Space
 # the quick flows that find it. One with less than the second is watched meanwhile.
 _CRUSHED, _WATCHED = 0.08, 0.25
 _SAMPLES_A_DETAIL = 6.0  # Finer samples show no more.
+_SLIGHT = 0.25  # Of the scale: a change of velocity too small to fold what is not watched.
 _ROUNDS = 8
 _WEAKENING = 0.9
 
@@ -40,23 +41,29 @@ def unfolded(space: Space, params: Array, moving: Grid, fixed: Grid) -> Array:
             _View(quick, params, grid, inverse) for grid, inverse in zip(grids, (False, True), strict=True)
         ]
 
-    views, start = scanned(params), params
+    views, seen, touched = scanned(params), params, np.zeros((0, space.ndim))
     for _ in range(_ROUNDS):
         if len(spots := _spots(views, _CRUSHED)) == 0:
             break
-        params = _smoothed(draft, params, spots)
+        params, touched = _smoothed(draft, params, spots), np.concatenate([touched, spots])
         for view in views:
             view.look_again(quick, params)
     for done in count():
-        # Smoothing may have moved the trouble. The exact flow has the last word.
-        views = views if params is start else scanned(params)
+        # Much smoothing may have moved the trouble to samples that nobody watches.
+        if len(touched) and _top_speed(space, params - seen, touched) > _SLIGHT * space.scale:
+            views, seen = scanned(params), params
         for view in views:
-            view.look_again(space.flow, params)
+            view.look_again(space.flow, params)  # The exact flow has the last word.
         if len(spots := _spots(views, 0.0)) == 0:
             break
         # Where smoothing is not enough, a weaker warp must be in the end.
         params = _smoothed(draft, params, spots) * (1 if done < _ROUNDS else _WEAKENING)
+        touched = np.concatenate([touched, spots])
     return params
+
+
+def _top_speed(space: Space, params: Array, points: np.ndarray) -> float:
+    return float(abs(space.field(params, kernel_ready(points[None], params.dtype, namespace(params)))).max())
 
 
 def _spots(views: list["_View"], least: float) -> np.ndarray:
