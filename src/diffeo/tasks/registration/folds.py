@@ -42,10 +42,12 @@ def unfolded(space: Space, params: Array, moving: Grid, fixed: Grid) -> Array:
         ]
 
     views, seen, touched = scanned(params), params, np.zeros((0, space.ndim))
-    for _ in range(_ROUNDS):
+    for done in range(_ROUNDS):
         if len(spots := _spots(views, _CRUSHED)) == 0:
             break
-        params, touched = _smoothed(draft, params, spots), np.concatenate([touched, spots])
+        touched = np.concatenate([touched, spots])
+        for _ in range(1 + done):  # A look costs more than smoothing, so stubborn spots get ever more.
+            params = _smoothed(draft, params, spots)
         for view in views:
             view.look_again(quick, params)
     for done in count():
