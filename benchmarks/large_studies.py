@@ -43,7 +43,7 @@ class IterationClock:
 
 def time_and_memory(folder):
     clock = IterationClock()
-    atlas = diffeo.build_atlas(folder, sparsity=0, iterations=4, scale=14, progress=clock)
+    atlas = diffeo.build_atlas(folder, sparsity=0, iterations=8, scale=14, progress=clock)
     return (
         clock.median()[0],
         resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,

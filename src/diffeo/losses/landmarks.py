@@ -13,7 +13,7 @@ from diffeo.kernels.devices import Array
 from diffeo.losses.loss import Comparison, Loss
 
 # Shares of the shapes' radius.
-_PLACEMENT_ERROR = 0.009
+_PLACEMENT_ERROR = 0.011
 _OUTLIER_DISTANCE = 0.1
 
 
