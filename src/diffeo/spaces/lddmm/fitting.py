@@ -47,8 +47,8 @@ def _suits_tables(layout: Layout, points: int) -> bool:
 
 
 def _suits_sums(layout: Layout, points: int, precision: float) -> bool:
-    """Iterations in float32 on a lattice are quick. Others are slow, or do not finish."""
-    is_quick = layout.separable is not None and precision > np.finfo(float).eps
+    """Iterations on a lattice are quick, except for float64 in 3D. Off one, they do not finish."""
+    is_quick = layout.separable is not None and (layout.ndim < 3 or precision > np.finfo(float).eps)
     return layout.count <= min(points, _MOST_SUMMED) and not is_quick
 
 
