@@ -64,7 +64,7 @@ def _by_sums(
     gram[np.diag_indices_from(gram)] += _ridge(gram, len(points), precision)
     if prior_weight:
         gram += prior_weight * kernel_matrix(layout, layout.points)
-    return np.stack(np.hsplit(np.linalg.solve(gram, np.hstack(forces)), len(forces)))
+    return np.stack(np.hsplit(np.linalg.solve(gram, np.hstack([*forces])), len(forces)))
 
 
 def _ridge(gram: np.ndarray, points: int, precision: float) -> float:
