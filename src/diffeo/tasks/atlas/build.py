@@ -28,12 +28,12 @@ from diffeo.tasks.atlas.options import Options
 from diffeo.tasks.atlas.pixels import has_colours, in_world_of
 from diffeo.tasks.atlas.result import Atlas
 from diffeo.tasks.atlas.start import first_template
-from diffeo.tasks.atlas.subjects import Subject, loaded
+from diffeo.tasks.atlas.subjects import Subject
 from diffeo.tasks.atlas.survey import check_landmark_counts, survey
 from diffeo.tasks.choices import choose_align, choose_family, choose_loss, choose_precision
 from diffeo.tasks.journal import Journal, describe
 from diffeo.tasks.matching.coverage import check_reach
-from diffeo.tasks.matching.pairs import in_order_of
+from diffeo.tasks.matching.pairs import in_order_of, loaded
 from diffeo.tasks.workers import Workers, workers_for
 
 

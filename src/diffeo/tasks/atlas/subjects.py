@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from diffeo import io
 from diffeo.data.coerce import Data, as_data
 from diffeo.data.colours import with_colours
 from diffeo.data.grid import Grid
@@ -17,7 +16,7 @@ from diffeo.errors import InputError
 from diffeo.tasks.atlas.intensity import rescaled
 from diffeo.tasks.atlas.pixels import in_world_of
 from diffeo.tasks.journal import describe
-from diffeo.tasks.matching.pairs import in_order_of
+from diffeo.tasks.matching.pairs import in_order_of, loaded
 
 
 @dataclass(frozen=True)
@@ -80,11 +79,6 @@ class Subject:
 def absolute(value: Any) -> Any:
     """A path that means the same on a worker, or else `value` itself."""
     return Path(value).expanduser().absolute() if isinstance(value, str | os.PathLike) else value
-
-
-def loaded(source: Any) -> Any:
-    """What the file holds if `source` is a path, or else `source` itself."""
-    return io.read_data(source) if isinstance(source, str | os.PathLike) else source
 
 
 def masked(image: Image, source: Any) -> Image:

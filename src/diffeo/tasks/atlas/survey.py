@@ -18,8 +18,9 @@ from diffeo.io.folders import names_of, subjects_in
 from diffeo.kernels.devices import on_gpu, to_host
 from diffeo.tasks.atlas.intensity import inspect_values
 from diffeo.tasks.atlas.pixels import has_colours, in_world_of
-from diffeo.tasks.atlas.subjects import Subject, absolute, loaded, masked
+from diffeo.tasks.atlas.subjects import Subject, absolute, masked
 from diffeo.tasks.journal import describe
+from diffeo.tasks.matching.pairs import loaded
 from diffeo.tasks.poses.spans import known_span
 from diffeo.tasks.workers import Workers
 

@@ -103,7 +103,7 @@ def items_of(pairs: list[Pair]) -> list[Data]:
 
 def mask_on(fixed: Image, mask: Any) -> Image:
     """Weights from 0 to 1 on the grid of `fixed`. A mask on another grid is read by world position."""
-    given = as_data(_loaded(mask), "mask", fixed.grid)
+    given = as_data(loaded(mask), "mask", fixed.grid)
     if not isinstance(given, Image) or given.ndim != fixed.ndim:
         raise InputError(f"mask must be a {fixed.ndim}-dimensional image like fixed, but is {given!r}.")
     _check_frames(given, fixed, "mask")
@@ -126,10 +126,11 @@ def mask_on(fixed: Image, mask: Any) -> Image:
 def _parts(value: Any) -> list[Any]:
     listed = isinstance(value, list | tuple)
     several = listed and any(isinstance(item, Image | Shape | str | os.PathLike) for item in value)
-    return [_loaded(item) for item in (value if several else [value])]
+    return [loaded(item) for item in (value if several else [value])]
 
 
-def _loaded(value: Any) -> Any:
+def loaded(value: Any) -> Any:
+    """What the file holds if `value` is a path, or else `value` itself."""
     return read_data(value) if isinstance(value, str | os.PathLike) else value
 
 
