@@ -97,17 +97,16 @@ def descend(
 
 def within_step_limit(space: Space, params: Array) -> Array:
     """`params`, with each row weakened until a descent can start from it. A refit may have overshot."""
-    draft = space.draft()
+    xp, draft = namespace(params), space.draft()
     while True:
         try:
             draft.steps(params)
         except LimitError:
-            factors = np.where(_past_step_limit(draft, params), _WEAKENING, 1.0)
-            if not namespace(params).isfinite(params).all():
+            far = _past_step_limit(draft, params)
+            if not far.any() or not xp.isfinite(params).all():
                 raise
-            params = params * namespace(params).asarray(factors, params.dtype).reshape(
-                -1, *[1] * len(space.shape)
-            )
+            factors = xp.asarray(np.where(far, _WEAKENING, 1.0), params.dtype)
+            params = params * factors.reshape(-1, *[1] * len(space.shape))
         else:
             return params
 
