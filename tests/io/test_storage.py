@@ -61,7 +61,7 @@ def test_reading_data_loads_no_compiler_and_no_extra(tmp_path):
 def test_newer_versions_and_unknown_kinds_are_named(tmp_path):
     path = tmp_path / "a.diffeo"
     for old, new, cause in (
-        (b'"version": 1', b'"version": 7', "version 7"),
+        (b'"version": 2', b'"version": 7', "version 7"),
         (b'"grid"', b'"os.system"', "os.system"),
     ):
         diffeo.write(path, diffeo.Grid((5,)))

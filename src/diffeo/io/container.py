@@ -20,7 +20,7 @@ from diffeo.io import atomic
 from diffeo.io.arrays import read_member
 from diffeo.io.reading import Options, read_errors
 
-VERSION = 1
+VERSION = 2  # Version 1 lacks some fields, and each kind's defaults stand in for them.
 _DOCUMENT = "diffeo.json"
 
 # The module that defines each kind. Only those of the kinds that a file holds are imported.
@@ -122,9 +122,9 @@ def _unpack(path: Path) -> Any:
         with archive.open(_DOCUMENT) as stream:
             text = stream.read(limits.DOCUMENT_BYTES.most)
         version = json.loads(text)["version"]
-        if version != VERSION:
+        if version not in range(1, VERSION + 1):
             raise InputError(
-                f"Its format is version {version}, and this diffeo reads {VERSION}. Upgrade diffeo."
+                f"Its format is version {version}, and this diffeo reads up to {VERSION}. Upgrade diffeo."
             )
         content = json.loads(text, object_hook=_import_home)["content"]
         arrays = {m.filename[:-4]: read_member(archive, m) for m in members if m.filename.endswith(".npy")}
