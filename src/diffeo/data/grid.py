@@ -1,7 +1,7 @@
 """The map from array indices to the world."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from itertools import product
 from typing import Any
@@ -16,6 +16,7 @@ from diffeo.errors import InputError
 from diffeo.kernels.devices import Array
 
 FRAMES = ("plain", "picture", "lps")
+_TIED_TO_A_PLACE = ("space", "qform", "itk_world")  # Facts in a header that a move makes false.
 
 
 class Grid(Storable, kind="grid"):
@@ -28,6 +29,7 @@ class Grid(Storable, kind="grid"):
         origin: In place of `affine`, the position of the first sample.
         axes: For uneven sampling, each axis's increasing coordinates. `affine` then acts on these.
         frame: "plain"; "picture" for (x, y) with y downwards; or "lps" for a medical file's millimetres.
+        header: What a file said about this world, such as its units. Writers use it, and equality ignores it.
     """
 
     def __init__(
@@ -39,6 +41,7 @@ class Grid(Storable, kind="grid"):
         origin: ArrayLike | None = None,
         axes: Sequence[ArrayLike] | None = None,
         frame: str = "plain",
+        header: Mapping[str, Any] | None = None,
     ) -> None:
         self.shape = tuple(checks.count(n, "Each length of a grid's shape") for n in shape)
         self.ndim = len(self.shape)
@@ -57,6 +60,7 @@ class Grid(Storable, kind="grid"):
         if self.axes is not None and tuple(len(axis) for axis in self.axes) != self.shape:
             raise InputError(f"The lengths of axes do not match the shape {self.shape}.")
         self.frame = checks.one_of(frame, FRAMES, "frame")
+        self.header = dict(header or {})
 
     @classmethod
     def from_axes(cls, *axes: ArrayLike) -> "Grid":
@@ -133,7 +137,30 @@ class Grid(Storable, kind="grid"):
 
     def transformed(self, matrix: np.ndarray) -> "Grid":
         """The same samples, moved by a homogeneous matrix."""
-        return self.replace(affine=matrix @ self.affine)
+        header = {key: fact for key, fact in self.header.items() if key not in _TIED_TO_A_PLACE}
+        return self.replace(affine=matrix @ self.affine, header=header)
+
+    def like(self, other: "Grid") -> "Grid":
+        """This grid, with what only the header of `other` says, if they hold the same samples."""
+        if other.header.keys() <= self.header.keys() or "space" in self.header or self != other:
+            return self
+        return self.replace(header=other.header | self.header)
+
+    def seen_from(self, other: "Grid | None") -> "Grid":
+        """Where ITK puts these samples, if `other` is the grid of one of its fields."""
+        if other is None or not other.header.get("is_itk_field") or "itk_world" not in self.header:
+            return self
+        return self.transformed(self.itk_world())
+
+    def itk_world(self) -> np.ndarray:
+        """The homogeneous matrix from this world to the one in which ITK reads the same file."""
+        found = self.header.get("itk_world", np.eye(self.ndim + 1))
+        if isinstance(found, str):
+            raise InputError(
+                f"ITK would put the image elsewhere than diffeo does, because {found}. "
+                "Use a copy that diffeo wrote as NRRD, in both programs."
+            )
+        return found
 
     def part(self, slices: Sequence[slice]) -> "Grid":
         """The samples that a slice without a step selects along each axis."""
@@ -141,9 +168,9 @@ class Grid(Storable, kind="grid"):
         shape, affine = [len(indices) for indices in kept], self.affine.copy()
         if self.axes is not None:
             axes = [axis[own] for axis, own in zip(self.axes, slices, strict=True)]
-            return Grid(shape, affine, axes=axes, frame=self.frame)
+            return Grid(shape, affine, axes=axes, frame=self.frame, header=self.header)
         affine[:-1, -1] = self.to_world([indices.start for indices in kept])
-        return Grid(shape, affine, frame=self.frame)
+        return Grid(shape, affine, frame=self.frame, header=self.header)
 
     def slabs(self, size: float) -> Iterator[tuple[slice, "Grid"]]:
         """Parts of about `size` samples, cut across the first axis, each with its slice of that axis."""
@@ -157,10 +184,11 @@ class Grid(Storable, kind="grid"):
 
     def resized(self, shape: Sequence[int]) -> "Grid":
         """An evenly spaced grid of `shape` with the same first and last samples."""
-        return _resized(self, tuple(shape), self.frame)
+        grid = _resized(self, tuple(shape), self.frame)
+        return grid.replace(header=self.header) if self.header else grid
 
     def state(self) -> dict[str, Any]:
-        return {"shape": self.shape, "affine": self.affine, "axes": self.axes, "frame": self.frame}
+        return {key: getattr(self, key) for key in ("shape", "affine", "axes", "frame", "header")}
 
     @cached_property
     def _identity(self) -> tuple[Any, ...]:

@@ -1,5 +1,6 @@
 """Signals, pictures and volumes."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -20,10 +21,16 @@ class Image(Storable, kind="image"):
         grid: Where they lie. Default: at their indices, in array order.
         channel_axis: The axis of `array` that holds colours or other channels, if there is one.
         name: What reports call it. Files give theirs.
+        header: What a file said that the values are, such as the names of segments. Writers use it.
     """
 
     def __init__(
-        self, array: ArrayLike, grid: Grid | None = None, channel_axis: int | None = None, name: str = ""
+        self,
+        array: ArrayLike,
+        grid: Grid | None = None,
+        channel_axis: int | None = None,
+        name: str = "",
+        header: Mapping[str, Any] | None = None,
     ) -> None:
         self.array = checks.numeric_array(array, "An image")
         shape = list(self.array.shape)
@@ -40,6 +47,7 @@ class Image(Storable, kind="image"):
             raise InputError(f"An array of shape {tuple(shape)} needs a Grid of that shape, not {grid!r}.")
         self.channel_axis = channel_axis
         self.name = name
+        self.header = dict(header or {})
 
     @classmethod
     def picture(cls, array: ArrayLike) -> "Image":
@@ -73,17 +81,23 @@ class Image(Storable, kind="image"):
         return kernel_ready(self.channels_first, dtype, namespace(self.array))
 
     def with_channels(self, channels: Array, grid: Grid | None = None) -> "Image":
-        """An image laid out like this one, from `(n_channels, *grid.shape)` values."""
+        """An image laid out like this one, from `(n_channels, *grid.shape)` values. It has no header."""
         xp = namespace(channels)
         array = channels[0] if self.channel_axis is None else xp.moveaxis(channels, 0, self.channel_axis)
         return Image(array, grid or self.grid, self.channel_axis, self.name)
+
+    def with_moved(self, channels: Array, grid: Grid) -> "Image":
+        """`with_channels` for this image's own values in new places, of which its header is still true."""
+        moved = self.with_channels(channels, grid.like(self.grid))
+        moved.header = dict(self.header)
+        return moved
 
     def transformed(self, matrix: np.ndarray) -> "Image":
         """The same values on a grid moved by a homogeneous matrix. Nothing is resampled."""
         return self.replace(grid=self.grid.transformed(matrix))
 
     def state(self) -> dict[str, Any]:
-        return {"array": self.array, "grid": self.grid, "channel_axis": self.channel_axis, "name": self.name}
+        return {key: getattr(self, key) for key in ("array", "grid", "channel_axis", "name", "header")}
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(to_host(self.array), dtype=dtype, copy=copy)

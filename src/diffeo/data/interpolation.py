@@ -4,13 +4,14 @@ from __future__ import annotations  # Closures would evaluate theirs at every ca
 
 import math
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from diffeo.data import checks
 from diffeo.data.grid import Grid
+from diffeo.data.surroundings import background_samples
 from diffeo.errors import InputError
 from diffeo.kernels.devices import Array, kernel_ready, namespace
 from diffeo.kernels.launch import Kernel
@@ -18,7 +19,8 @@ from diffeo.kernels.sampling import interpolation as kernels
 from diffeo.kernels.sampling.picking import pick_majority, pick_nearest
 from diffeo.kernels.sampling.splines import solve_lines
 
-INTERPOLATIONS = ("linear", "cubic", "nearest", "labels")
+PICKING = ("nearest", "labels")
+INTERPOLATIONS = ("linear", "cubic", *PICKING)
 Reader: TypeAlias = Callable[[Array], Array]  # From points to `(batch, channels, n)` values.
 
 _MOST_COLOURS = 4
@@ -166,8 +168,8 @@ def resampler(
     values: Array, grid: Grid, precision: np.dtype, interpolation: str, outside: str | float
 ) -> Reader:
     """`resample` as a function of points of that `precision`, with the work on the values done once."""
-    fill, sampler = fill_value(grid, outside), Sampler(grid, interpolation)
-    if interpolation in ("nearest", "labels"):
+    outside, sampler = checked_outside(grid.ndim, outside), Sampler(grid, interpolation)
+    if interpolation in PICKING:
         read = _picker(values, sampler, pick_majority if interpolation == "labels" else pick_nearest)
     else:
         kept = np.float64 if values.dtype.kind == "f" and values.dtype.itemsize > 4 else np.float32
@@ -177,19 +179,57 @@ def resampler(
         def read(points: Array) -> Array:
             return blend(points.astype(dtype, copy=False)).astype(kept, copy=False)
 
+    surroundings = Surroundings(values, grid, outside, exact=interpolation in PICKING)
+
     def read_and_fill(points: Array) -> Array:
-        xp, found = namespace(points), read(points)
-        xp.copyto(found, xp.asarray(_held(fill, found.dtype)), where=is_outside(grid, points)[:, None])
+        found = read(points)
+        surroundings.fill(found, points)
         return found
 
-    return read if fill is None else read_and_fill
+    return read_and_fill
 
 
-def fill_value(grid: Grid, outside: str | float) -> float | None:
-    """The value beyond the grid, or None where the edge is repeated."""
+class Surroundings:
+    """What lies beyond `(batch or 1, channels, *grid.shape)` values, for a checked `outside`."""
+
+    def __init__(self, values: Array, grid: Grid, outside: str | float, exact: bool = False) -> None:
+        self._values, self._grid, self._outside, self._exact = values, grid, outside, exact
+
+    def fill(self, found: Array, points: Array) -> Array | None:
+        """Overwrite the `(batch, channels, n)` values that lie beyond. Returns where, unless nowhere."""
+        if self._outside == "edge":
+            return None
+        xp, beyond = namespace(points), is_outside(self._grid, points)[:, None]
+        if self._outside != "auto":
+            xp.copyto(found, xp.asarray(_held(self._outside, found.dtype)), where=beyond)
+            return beyond
+        if not beyond.any() or self._background is None:
+            return None
+        has_one, samples = self._background
+        beyond = beyond & has_one[:, None, None]
+        xp.copyto(found, self._values[samples].astype(found.dtype)[..., None], where=beyond)
+        return beyond
+
+    def add_gradient(self, gradient: Array, cotangent: Array, beyond: Array) -> None:
+        """A background is one of the image's samples, which so bears on all that `fill` overwrote."""
+        if self._outside == "auto" and self._background is not None:
+            xp, (_, (_, *places)) = namespace(gradient), self._background
+            gradient[(xp.arange(len(gradient))[:, None], *places)] += (cotangent * beyond).sum(axis=2)
+
+    @cached_property
+    def _background(self) -> tuple[Array, tuple[Array, ...]] | None:
+        """Which images have one, and the index of its samples in the values."""
+        xp = namespace(self._values)
+        has_one, places = background_samples(self._values, self._exact)
+        index = (*np.indices(places.shape[1:], sparse=True), *places)
+        return (xp.asarray(has_one), tuple(map(xp.asarray, index))) if has_one.any() else None
+
+
+def checked_outside(ndim: int, outside: str | float) -> str | float:
+    """The two ends of a signal show no background, so it repeats them."""
     if isinstance(outside, str):
         checks.one_of(outside, ("auto", "edge"), "outside")
-        return 0.0 if outside == "auto" and grid.frame == "lps" else None
+        return outside if ndim > 1 else "edge"
     if checks.numeric_array(outside, "outside").ndim:
         raise InputError(f"outside is {outside!r}. Use 'auto', 'edge' or one number.")
     return outside

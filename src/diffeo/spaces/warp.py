@@ -14,6 +14,7 @@ from diffeo.data.coerce import as_data
 from diffeo.data.grid import Grid
 from diffeo.data.image import Image
 from diffeo.data.interpolation import INTERPOLATIONS, resampler
+from diffeo.data.labels import interpolation_for
 from diffeo.data.shape import Shape
 from diffeo.data.storable import Storable
 from diffeo.errors import InputError
@@ -130,7 +131,7 @@ class Warp(Storable, ABC):
         self,
         data: Any,
         onto: Grid | None = None,
-        interpolation: str = "linear",
+        interpolation: str | None = None,
         outside: str | float = "auto",
     ) -> Any:
         """Move data the way points move. For an image, that is image ∘ warp⁻¹.
@@ -139,10 +140,11 @@ class Warp(Storable, ABC):
             data: An `Image`, a `Shape` or a bare array. A batch of warps gives a list, or stacks arrays.
             onto: The grid of the result. Default: the warp's destination, or else the image's own.
             interpolation: "linear", "cubic", "nearest", or "labels", which never invents a value.
-            outside: The value beyond the image, or "edge" to repeat its border. "auto" is 0 for medical
-                files, as in ITK, and "edge" for the rest.
+                Default: a label map keeps its labels and its type, and any other image is read linearly.
+            outside: The value beyond the image, or "edge" to repeat its border. "auto" is the image's
+                background, or "edge" if it shows none.
         """
-        checks.one_of(interpolation, INTERPOLATIONS, "interpolation")
+        checks.one_of("linear" if interpolation is None else interpolation, INTERPOLATIONS, "interpolation")
         thing = as_data(data, "data", self.source)
         if thing.ndim != self.ndim:
             raise InputError(f"data is {thing.ndim}-dimensional, but the warp is {self.ndim}-dimensional.")
@@ -152,16 +154,17 @@ class Warp(Storable, ABC):
         grid = onto or self.destination or thing.grid
         if not isinstance(grid, Grid) or grid.ndim != self.ndim:
             raise InputError(f"onto must be a {self.ndim}-dimensional Grid, but is {onto!r}.")
-        values = self._moved_values(thing, grid, interpolation, outside)
-        moved = values[:, 0] if thing is not data else [thing.with_channels(row, grid) for row in values]
+        values = self._moved_values(thing, grid, interpolation or interpolation_for(thing), outside)
+        moved = values[:, 0] if thing is not data else [thing.with_moved(row, grid) for row in values]
         return moved[0] if self.batch is None else moved
 
     def _moved_values(self, image: Image, grid: Grid, interpolation: str, outside: str | float) -> Array:
         """`(batch or 1, channels, *grid.shape)`, laid out in memory as they are read."""
         xp, inverse, values = namespace(image.array, *self.arrays), self.inverse, None
         exact = image.array.dtype == np.float64 and checks.float_type(*self.arrays) == np.float64
-        dtype = np.result_type(np.float64 if exact else np.float32, grid.precision, image.grid.precision)
-        read = resampler(xp.asarray(image.channels_first)[None], image.grid, dtype, interpolation, outside)
+        given, grid = image.grid.seen_from(self.source), grid.seen_from(self.destination)
+        dtype = np.result_type(np.float64 if exact else np.float32, grid.precision, given.precision)
+        read = resampler(xp.asarray(image.channels_first)[None], given, dtype, interpolation, outside)
         size = max(_POINTS_AT_ONCE, self.setup_points) if xp is np else grid.size
         for own, slab in grid.slabs(size):
             found = read(inverse.carry(slab, dtype, xp).moved)
@@ -177,7 +180,11 @@ class Warp(Storable, ABC):
         present = shape.present
         points = np.full((self.batch or 1, *shape.points.shape), np.nan, shape.points.dtype)
         points[:, present] = to_host(self(shape.points[present]))
-        return [shape.replace(points=row) for row in points]
+        if not shape.has_normals:
+            return [shape.moved(row) for row in points]
+        jacobians = np.tile(np.eye(self.ndim), (*points.shape[:2], 1, 1))
+        jacobians[:, present] = to_host(self.jacobian(shape.points[present]))
+        return [shape.moved(*row) for row in zip(points, jacobians, strict=True)]
 
     def _flow(self, points: ArrayLike, record: bool = False) -> tuple[Flow, bool, bool]:
         """The flow of users' points; whether the result has a batch axis; whether the points lack one."""

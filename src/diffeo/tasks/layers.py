@@ -16,7 +16,14 @@ import numpy as np
 
 from diffeo.data import checks
 from diffeo.data.grid import Grid
-from diffeo.data.interpolation import INTERPOLATIONS, Sampler, fill_value, is_outside, resample
+from diffeo.data.interpolation import (
+    INTERPOLATIONS,
+    PICKING,
+    Sampler,
+    Surroundings,
+    checked_outside,
+    resample,
+)
 from diffeo.errors import DerivativeError, InputError
 from diffeo.kernels.devices import Array, kernel_ready, namespace, on_gpu
 from diffeo.kernels.finite import are_finite
@@ -26,7 +33,6 @@ from diffeo.spaces.space import Space
 Sizes: TypeAlias = Sequence[int]  # The shape of an array or of a tensor.
 # From a cotangent, and whether parameters and data want a gradient, to those two gradients or None.
 Backward: TypeAlias = Callable[[Array, bool, bool], tuple[Array, Array]]
-PICKING = ("nearest", "labels")
 
 
 @dataclass(frozen=True)
@@ -109,8 +115,8 @@ class ImageWarp(Layer):
             values, to_forces = sampler.linearize(coefficients, origins)
         else:
             values = sampler.sample(coefficients, origins)
-        fill = fill_value(grid, self.outside)
-        beyond = None if fill is None else is_outside(grid, origins)[:, None]
+        surroundings = Surroundings(data, grid, checked_outside(grid.ndim, self.outside))
+        beyond = surroundings.fill(values, origins)
 
         def backward(cotangent: Array, for_params: bool, for_data: bool) -> tuple[Array, Array]:
             seed = kernel_ready(cotangent if beyond is None else xp.where(beyond, 0, cotangent), dtype, xp)
@@ -121,10 +127,10 @@ class ImageWarp(Layer):
                 d_params = pullback(forces.sum(axis=0, keepdims=True) if shared else forces).params
             if for_data:
                 d_data = sampler.coefficients_adjoint(sampler.splat(origins, seed))
+                if beyond is not None:
+                    surroundings.add_gradient(d_data, cotangent, beyond)
             return d_params, d_data
 
-        if beyond is not None:
-            xp.copyto(values, dtype.type(fill), where=beyond)
         return values, backward
 
     def check_differentiable(self) -> None:
@@ -154,9 +160,6 @@ class Energy(Layer):
 
 def layer_for(name: str, data: Sizes, time: float, space: Space, grid: Grid | None, *options: Any) -> Layer:
     """The layer of the front ends' function `name`. `options` are its fields after `time`."""
-    if grid is not None:  # Equal grids may differ in their frame, on which outside="auto" depends.
-        fill = fill_value(grid, options[-1])
-        options = *options[:-1], "edge" if fill is None else fill
     return _kept_layer(name, data, checks.number(time, "time"), space, grid, *options)
 
 
