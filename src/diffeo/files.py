@@ -5,6 +5,8 @@ from functools import reduce
 from operator import matmul
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from diffeo import io
 from diffeo.data.coerce import Data, as_data
 from diffeo.data.grid import Grid
@@ -32,7 +34,11 @@ def read(path: str | os.PathLike[str], **options: Any) -> Any:
     if formats.suffix_of(source) in transforms.TRANSFORM_SUFFIXES:
         return import_itk(source)
     data = io.read_data(source, **options)
-    return _from_itk([data]) if transforms.is_marked_as_field(source, data) else data
+    return (
+        _from_itk([transforms.as_field(source, data)])
+        if transforms.is_marked_as_field(source, data)
+        else data
+    )
 
 
 def read_many(path: str | os.PathLike[str], **options: Any) -> list[Data]:
@@ -63,14 +69,20 @@ def export_itk(path: str | os.PathLike[str], warp: "Warp", reference: Any = None
         warp: A warp from moving to fixed. For the other direction, pass `warp.inverse`.
         reference: The fixed image, or its grid or file. Default: the warp's destination.
     """
+    from diffeo.spaces.affine import Pose
     from diffeo.spaces.field import displacements
     from diffeo.spaces.warp import Warp
 
     target = formats.checked_path(path)
     if not isinstance(warp, Warp):
         raise InputError(f"warp is a {type(warp).__name__}. Pass a warp, such as result.warp.")
-    grid = transforms.field_grid(target, _grid_of(reference, warp.destination))
-    transforms.write_field(target, displacements(warp.inverse, grid))
+    fixed = _grid_of(reference, warp.destination).seen_from(warp.destination)
+    grid, backwards = transforms.field_grid(target, fixed), warp.inverse
+    # ITK places some files otherwise, and the field must run between those places.
+    worlds = [own.itk_world() for own in (warp.source or fixed, fixed)]
+    if fixed.ndim == warp.ndim and any((world != np.eye(len(world))).any() for world in worlds):
+        backwards = Pose(worlds[0]) @ backwards @ Pose(worlds[1]).inverse
+    transforms.write_field(target, displacements(backwards, grid))
 
 
 def import_itk(*paths: str | os.PathLike[str]) -> "Warp":

@@ -75,10 +75,9 @@ def test_a_missing_value_does_not_spread():
     np.testing.assert_array_equal(found[0, 0], [2, 2, np.nan, 4])
 
 
-def test_medical_images_are_zero_outside_and_others_repeat_their_edge():
+def test_outside_begins_half_a_sample_beyond_the_border():
     values, points = np.array([[[3.0, 4.0]]]), np.array([[[-0.6], [-0.4], [1.4], [1.6]]])
-    medical = resample(values, Grid((2,), frame="lps"), points, outside="auto")
-    np.testing.assert_array_equal(medical[0, 0], [0, 3, 4, 0])
+    np.testing.assert_array_equal(resample(values, Grid((2,)), points, outside=0)[0, 0], [0, 3, 4, 0])
     np.testing.assert_array_equal(resample(values, Grid((2,)), points, outside="auto")[0, 0], [3, 3, 4, 4])
 
 

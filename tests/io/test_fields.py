@@ -52,8 +52,12 @@ def test_itk_reproduces_both_directions(tmp_path, pair, suffix):
         path = tmp_path / f"field{suffix}"
         diffeo.export_itk(path, direction, reference=target)
         transform = sitk.DisplacementFieldTransform(sitk.ReadImage(str(path)))
-        assert_same_image(resampled_by_itk(tmp_path, source, target, transform), direction.apply(source))
-        assert_same_image(diffeo.import_itk(path).apply(source), direction.apply(source))
+        assert_same_image(
+            resampled_by_itk(tmp_path, source, target, transform), direction.apply(source, outside=0)
+        )
+        assert_same_image(
+            diffeo.import_itk(path).apply(source, outside=0), direction.apply(source, outside=0)
+        )
 
 
 def test_fields_carry_the_marks_that_ants_and_slicer_need(tmp_path, pair):
@@ -81,9 +85,12 @@ def test_a_field_with_an_affine_as_ants_writes_them(tmp_path, pair, rng):
     sitk.WriteTransform(both, str(tmp_path / "Composite.h5"))
     expected = resampled_by_itk(tmp_path, moving, fixed, both)
     assert_same_image(
-        diffeo.import_itk(tmp_path / "1Warp.nii.gz", tmp_path / "0GenericAffine.mat").apply(moving), expected
+        diffeo.import_itk(tmp_path / "1Warp.nii.gz", tmp_path / "0GenericAffine.mat").apply(
+            moving, outside=0
+        ),
+        expected,
     )
-    assert_same_image(diffeo.read(tmp_path / "Composite.h5").apply(moving), expected)
+    assert_same_image(diffeo.read(tmp_path / "Composite.h5").apply(moving, outside=0), expected)
 
 
 def test_a_picture_s_field_fits_the_picture_as_itk_reads_it(tmp_path, rng):

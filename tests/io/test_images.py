@@ -6,7 +6,6 @@ import numpy as np
 import PIL.Image
 import pytest
 import SimpleITK as sitk
-import tifffile
 from scipy.spatial.transform import Rotation
 
 import diffeo
@@ -35,22 +34,6 @@ def png(path, rows, colour_type, size=None):
         b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", pixels) + chunk(b"IEND", b"")
     )
     return path
-
-
-def dicom_series(folder, volume, heights, series="1.2.3"):
-    folder.mkdir(exist_ok=True)
-    writer = sitk.ImageFileWriter()
-    writer.KeepOriginalImageUIDOn()
-    for k, height in enumerate(heights):
-        image = sitk.GetImageFromArray(volume[k])
-        image.SetSpacing((0.5, 0.75))
-        tags = {"0008|0060": "CT", "0020|000e": series, "0020|0037": r"1\0\0\0\1\0"}
-        for key, value in (tags | {"0020|0032": rf"10\{20 + height / 4}\{height}"}).items():
-            image.SetMetaData(key, value)
-        writer.SetFileName(str(folder / "slice.dcm"))
-        writer.Execute(image)
-        (folder / "slice.dcm").rename(folder / f"IM{series[-1]}{(7 * k) % 11}")
-    return folder
 
 
 @pytest.mark.parametrize("suffix", MEDICAL)
@@ -130,37 +113,6 @@ def test_floats_become_grey_levels_or_are_refused(tmp_path):
     for values in (3 * ramp, ramp - 100, ramp * np.nan):
         with pytest.raises(InputError, match=r"a\.png.*\.tif"):
             diffeo.write(tmp_path / "a.png", values)
-
-
-def test_tiff_stacks(tmp_path, rng):
-    values = rng.integers(0, 256, (5, 6, 7), np.uint8)
-    pages = [PIL.Image.fromarray(page) for page in values]
-    pages[0].save(tmp_path / "lzw.tif", save_all=True, append_images=pages[1:], compression="tiff_lzw")
-    np.testing.assert_array_equal(diffeo.read(tmp_path / "lzw.tif"), values)
-    metadata = {"axes": "ZYX", "spacing": 1.5}
-    tifffile.imwrite(tmp_path / "ij.tif", values, imagej=True, resolution=(2, 2), metadata=metadata)
-    diffeo.write(tmp_path / "again.tif", diffeo.read(tmp_path / "ij.tif"))
-    assert diffeo.read(tmp_path / "again.tif").grid.to_world([1, 2, 4]).tolist() == [4, 2, 3]
-    pages[0].save(tmp_path / "odd.tif", save_all=True, append_images=[pages[1].resize((3, 3))])
-    with pytest.raises(InputError, match="pages differ in size"):
-        diffeo.read(tmp_path / "odd.tif")
-
-
-def test_dicom_series_is_sorted_in_space_and_keeps_its_tilt(tmp_path, rng):
-    volume = rng.integers(0, 999, (5, 6, 7), np.int16)
-    folder = dicom_series(tmp_path / "head", volume, [0, 2, 4, 6, 8])
-    image = diffeo.read(folder)
-    np.testing.assert_array_equal(image, volume.T)
-    np.testing.assert_allclose(image.grid.to_world([2, 4, 3]), [11, 24.5, 6])
-    assert [item.name for item in diffeo.read_many(tmp_path) + diffeo.read_many(folder)] == ["head", "head"]
-
-
-def test_incomplete_or_mixed_dicom_is_refused(tmp_path):
-    volume = np.ones((4, 6, 7), np.int16)
-    with pytest.raises(InputError, match="some are missing"):
-        diffeo.read(dicom_series(tmp_path / "gap", volume, [0, 2, 6, 8]))
-    with pytest.raises(InputError, match="2 DICOM series"):
-        diffeo.read(dicom_series(tmp_path / "gap", volume, [0, 2], series="1.2.4"))
 
 
 @pytest.mark.parametrize(

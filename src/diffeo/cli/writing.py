@@ -52,9 +52,12 @@ def write_map(stem: Path, values: Any, data: Data) -> None:
 
 def in_type_of(image: Any, original: Any) -> Any:
     """A warped picture in its original's whole numbers, so that its levels keep their meaning."""
-    if isinstance(image, Shape) or original.grid.frame != "picture" or original.array.dtype.kind != "u":
+    if isinstance(image, Shape) or original.grid.frame != "picture" or original.array.dtype.kind not in "iu":
         return image
-    levels = np.clip(np.rint(image.array), 0, np.iinfo(original.array.dtype).max)
+    if image.array.dtype == original.array.dtype:
+        return image
+    held = np.iinfo(original.array.dtype)
+    levels = np.clip(np.rint(image.array), held.min, held.max)
     return image.replace(array=np.nan_to_num(levels).astype(original.array.dtype))
 
 

@@ -141,10 +141,10 @@ class Grid(Storable, kind="grid"):
         return self.replace(affine=matrix @ self.affine, header=header)
 
     def like(self, other: "Grid") -> "Grid":
-        """This grid, with what only the header of `other` says, if they hold the same samples."""
-        if other.header.keys() <= self.header.keys() or "space" in self.header or self != other:
-            return self
-        return self.replace(header=other.header | self.header)
+        """This grid, with the header of `other` if it has none and they hold the same samples."""
+        return (
+            self.replace(header=other.header) if other.header and not self.header and self == other else self
+        )
 
     def seen_from(self, other: "Grid | None") -> "Grid":
         """Where ITK puts these samples, if `other` is the grid of one of its fields."""
@@ -158,7 +158,7 @@ class Grid(Storable, kind="grid"):
         if isinstance(found, str):
             raise InputError(
                 f"ITK would put the image elsewhere than diffeo does, because {found}. "
-                "Use a copy that diffeo wrote as NRRD, in both programs."
+                "Move it with diffeo's own warp, or give both programs a copy without that."
             )
         return found
 

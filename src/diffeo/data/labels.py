@@ -66,7 +66,7 @@ def _runs(places: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     ndim = len(shape)
     offsets = np.eye(ndim, dtype=int)[:, None, :, None] * np.arange(-1, 3)[:, None, None]
     indices = (places[:, None, None] + offsets).reshape(ndim, 4, -1)
-    return indices[:, :, (indices[:, 0] >= 0).all(axis=0) & (indices[:, 3].T < shape).all(axis=1)]
+    return indices[:, :, (indices[:, 0] >= 0).all(axis=0) & (shape > indices[:, 3].T).all(axis=1)]
 
 
 def _edges(channels: Array) -> np.ndarray:
