@@ -14,7 +14,9 @@ import diffeo
 from diffeo.io import deformetrica
 
 KINDS = ("diffeo", "repacked.diffeo", "tps", "pts", "fcsv", "mrk.json", "momenta", "points", "csv", "off")
-EACH = int(os.environ.get("DIFFEO_MUTATIONS", "600")) // len(KINDS)
+KINDS += ("obj", "ply", "stl", "gii", "white")
+MESHES = KINDS[KINDS.index("off") :]
+EACH = int(os.environ.get("DIFFEO_MUTATIONS", "900")) // len(KINDS)
 MOST_BYTES, MOST_CPU_SECONDS = 200e6, 10
 TOKENS = [
     b"",
@@ -49,7 +51,7 @@ def original(kind, path, rng):
     if kind == "tps":
         path.write_text("LM=2\n1 2\n3 4\nCURVES=1\nPOINTS=2\n5 6\n7 8\nIMAGE=a.jpg\nID=1\nSCALE=0.5\n" * 2)
     else:
-        diffeo.write(path, diffeo.Shape(points, [[0, 1, 2], [3, 4, 5]] if kind == "off" else None, "abcdef"))
+        diffeo.write(path, diffeo.Shape(points, [[0, 1, 2], [3, 4, 5]] if kind in MESHES else None, "abcdef"))
     return diffeo.read_many
 
 

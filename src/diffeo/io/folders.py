@@ -16,6 +16,7 @@ from diffeo.io.reading import listed, read_errors
 
 _log = logging.getLogger(__name__)
 _NOTES = re.compile(r"(read_?me|licen[cs]e|copying|notes?|changes|citation)\b", re.IGNORECASE)
+_GIFTI_VALUES = re.compile(r"\.(func|shape|label|time|rgba|vector)\.gii$", re.IGNORECASE)
 
 
 def list_data(folder: str | os.PathLike[str]) -> list[Path]:
@@ -142,8 +143,10 @@ def _rank(path: Path) -> int:
     suffix = formats.suffix_of(path)
     if path.is_dir():
         return 3 * any(formats.is_dicom(file) for file in _visible(path)[:5])
-    if suffix not in formats.BY_SUFFIX:
-        return 3 * formats.is_dicom(path)
+    if formats.BY_SUFFIX.get(suffix) in (None, formats.FREESURFER):  # Backups end in .orig too.
+        return 3 * (formats.is_freesurfer(path) or formats.is_dicom(path))
+    if _GIFTI_VALUES.search(path.name):
+        return 0
     if suffix in (".img", ".img.gz"):
         return 0  # The .hdr stands for the pair.
     if suffix == ".json":

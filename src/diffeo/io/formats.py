@@ -19,6 +19,7 @@ from diffeo.data.shape import Shape
 from diffeo.errors import FileError, InputError
 from diffeo.io import atomic
 from diffeo.io.reading import Layout, Options, read_errors
+from diffeo.io.shapes.conversion import report_values
 
 
 class Format(NamedTuple):
@@ -26,13 +27,21 @@ class Format(NamedTuple):
     description: str
     suffixes: str
     writes: tuple[type, ...] = ()
-    holds: Literal["one", "many"] = "one"
+    holds: Literal["one", "parts", "many"] = "one"  # Parts are of one subject.
     keeps_cells: bool = False
 
 
 ARRAYS = Format("arrays", "a NumPy file", ".npy .npz", (Image, Shape), "many")
 DICOM = Format("images.dicom", "DICOM", ".dcm .dicom .ima")
 ITK = Format("images.itk", "NRRD or MetaImage", ".nrrd .nhdr .mha .mhd", (Image,))
+FREESURFER = Format(
+    "shapes.freesurfer",
+    "a FreeSurfer surface",
+    ".white .pial .inflated .sphere .sphere.reg .orig .smoothwm .midthickness .graymid .preaparc .nofix "
+    ".pial.t1 .pial.t2 .surf",
+    (Shape,),
+    keeps_cells=True,
+)
 PICTURES = Format("images.pictures", "a picture", ".png .jpg .jpeg .bmp .gif .webp .pgm .ppm .pbm", (Image,))
 TABLE = Format("tables", "a table", ".csv .tsv .txt", (Image, Shape), "many")
 WORKBOOK = Format("tables", "a workbook", ".xlsx .xlsm .xlsb .xls .ods", (), "many")
@@ -43,16 +52,15 @@ FORMATS = (
     Format("images.mgh", "MGH", ".mgz .mgh", (Image,)),
     ITK,
     ARRAYS,
-    Format("shapes.meshes", "a mesh", ".vtk .vtp .vtu .stl .ply", (Shape,), keeps_cells=True),
-    Format("shapes.text_meshes", "a mesh", ".obj .off", (Shape,), keeps_cells=True),
-    Format(
-        "shapes.surfaces",
-        "a GIFTI or FreeSurfer surface",
-        ".gii .surf.gii .white .pial .inflated .sphere .orig .smoothwm .surf",
-        (Shape,),
-        keeps_cells=True,
-    ),
-    Format("shapes.slicer", "Slicer markups", ".mrk.json .json .fcsv", (Shape,), keeps_cells=True),
+    Format("shapes.vtk_files", "a mesh", ".vtk .vtp .vtu", (Shape,), keeps_cells=True),
+    Format("shapes.stl", "a mesh", ".stl", (Shape,), keeps_cells=True),
+    Format("shapes.ply", "a mesh", ".ply", (Shape,), keeps_cells=True),
+    Format("shapes.obj", "a mesh", ".obj", (Shape,), keeps_cells=True),
+    Format("shapes.off", "a mesh", ".off", (Shape,), keeps_cells=True),
+    Format("shapes.gifti", "a GIFTI surface", ".gii .surf.gii", (Shape,), keeps_cells=True),
+    FREESURFER,
+    Format("shapes.slicer", "Slicer markups", ".mrk.json .json", (Shape,), "parts", keeps_cells=True),
+    Format("shapes.fcsv", "Slicer markups", ".fcsv", (Shape,), keeps_cells=True),
     Format("shapes.tps", "TPS", ".tps", (Shape,), "many"),
     Format("shapes.pts", "PTS", ".pts", (Shape,)),
     Format("container", "a .diffeo file", ".diffeo", (Image, Shape), "many", keeps_cells=True),
@@ -70,7 +78,9 @@ def suffix_of(path: Path) -> str:
 
 
 def name_of(path: Path) -> str:
-    """What reports call a file."""
+    """What reports call a file. FreeSurfer's suffixes say which surface it is, so they stay."""
+    if BY_SUFFIX.get(suffix_of(path)) is FREESURFER or is_freesurfer(path):
+        return path.name
     return path.resolve().name if path.is_dir() else path.name[: len(path.name) - len(suffix_of(path))]
 
 
@@ -85,7 +95,21 @@ def is_dicom(path: Path) -> bool:
     return False
 
 
+def is_freesurfer(path: Path) -> bool:
+    """Whether a file is a FreeSurfer surface, which may have any suffix."""
+    entry = BY_SUFFIX.get(suffix_of(path))
+    if entry not in (None, FREESURFER) or not path.is_file():
+        return False
+    with suppress(OSError), path.open("rb") as stream:
+        start = stream.read(3)
+        # Files of curvatures start as those of quads do, so these need a known suffix too.
+        return start == b"\xff\xff\xfe" or (entry is not None and start.startswith(b"\xff\xff"))
+    return False
+
+
 def format_of(path: Path) -> Format | None:
+    if is_freesurfer(path):
+        return FREESURFER
     return DICOM if path.is_dir() or is_dicom(path) else BY_SUFFIX.get(suffix_of(path))
 
 
@@ -125,7 +149,7 @@ def read_data(path: str | os.PathLike[str], **options: Any) -> Data:
 
 def writer_of(path: Path, kind: type, count: int = 1) -> Format:
     """The format that `path` names, if it can hold `count` objects of `kind`."""
-    fitting = [f for f in FORMATS if kind in f.writes and (count == 1 or f.holds == "many")]
+    fitting = [f for f in FORMATS if kind in f.writes and (count == 1 or f.holds != "one")]
     entry = BY_SUFFIX.get(suffix_of(path))
     if entry is None or entry not in fitting:
         what = f"{count} {kind.__name__}s" if count > 1 else f"this {kind.__name__}"
@@ -143,8 +167,11 @@ def write_data(path: str | os.PathLike[str], data: Data | Sequence[Data]) -> Non
     if not entry.keeps_cells and any(isinstance(item, Shape) and item.cells is not None for item in items):
         raise InputError(f"{target} would lose the shape's cells. Use .vtk or .obj.")
     module = import_module(f"diffeo.io.{entry.module}")
+    items = [item.checked() if isinstance(item, Shape) else item for item in items]
     with atomic.writing(target) as draft:
         try:
             module.write(draft, items)
         except InputError as error:
             raise InputError(f"{target}: {error}") from error
+    if not entry.keeps_cells and isinstance(items[0], Shape):
+        report_values(target, items[0])

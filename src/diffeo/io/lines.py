@@ -1,8 +1,9 @@
 """Lines of numbers in the plain text formats."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -48,6 +49,46 @@ def coordinates(lines: Sequence[Line], widths: Sequence[int] = (2, 3)) -> np.nda
             raise line.error(f"where {' or '.join(map(str, widths))} coordinates are expected.")
         widths = [len(row)]
     return np.array(rows).reshape(-1, widths[0])
+
+
+def all_numbers(text: str, dtype: Any) -> np.ndarray:
+    """Every number in a long text, whatever its lines."""
+    parts = [np.empty(0, dtype)]
+    for block in re.findall(r"(?s)\S.{0,65536}\S*", text):
+        # This reads whole numbers thrice as fast, but reports neither other words nor overflow.
+        is_whole = not block.encode().translate(None, b"0123456789 \t\r\n")
+        if is_whole and (whole := np.fromstring(block, np.int64, sep=" ")).max() < 2**62:
+            parts.append(whole.astype(dtype, copy=False))
+        else:
+            parts.append(
+                np.loadtxt([block.replace("\n", " ").replace("\r", " ")], dtype, comments=None, ndmin=1)
+            )
+    return np.concatenate(parts)
+
+
+def number_rows(lines: Sequence[str]) -> np.ndarray:
+    """Many lines with the same count of numbers. Spaces part them, so a comma is a decimal mark."""
+    return np.loadtxt("\n".join(lines).replace(",", ".").split("\n"), comments=None, ndmin=2)
+
+
+def word_starts(text: str) -> np.ndarray:
+    """Where each word of an ASCII text starts."""
+    in_word = np.frombuffer(f" {text}".encode("ascii"), np.uint8) > ord(" ")
+    return np.flatnonzero(in_word[1:] & ~in_word[:-1])
+
+
+def spaced_runs(
+    keys: np.ndarray, sizes: np.ndarray, numbers: np.ndarray, forms: Mapping[str, str] | None = None
+) -> str:
+    """A line for each key, with so many items, each a whole number or in the form that `forms` gives."""
+    changes = np.flatnonzero((keys[1:] != keys[:-1]) | (sizes[1:] != sizes[:-1])) + 1
+    starts = [0, *changes.tolist()][: len(keys)]
+    template = "".join(
+        (keys[start] + f" {forms[keys[start]] if forms else '%d'}" * int(sizes[start]) + "\n")
+        * (stop - start)
+        for start, stop in zip(starts, [*starts[1:], len(keys)], strict=False)
+    )
+    return template % tuple(numbers.tolist())
 
 
 def spaced(rows: np.ndarray, prefix: str = "") -> list[str]:

@@ -9,6 +9,7 @@ import numpy as np
 from diffeo.data.coerce import Data
 from diffeo.data.grid import Grid
 from diffeo.data.image import Image
+from diffeo.data.shape import Shape
 from diffeo.losses.landmarks import Landmarks
 from diffeo.losses.loss import Loss
 from diffeo.tasks.atlas.averaging import mean_of
@@ -16,7 +17,7 @@ from diffeo.tasks.atlas.cohort import Cohort, SharedCohort, View
 from diffeo.tasks.atlas.frame import examples
 from diffeo.tasks.atlas.shelf import Shelf
 from diffeo.tasks.atlas.subjects import Subject
-from diffeo.tasks.atlas.template import template_values
+from diffeo.tasks.atlas.template import template_values, with_holes_closed
 from diffeo.tasks.workers import Workers
 
 
@@ -32,10 +33,23 @@ def first_template(
         shelf = Shelf(subjects, None, "cpu", keeps=False)
         return mean_of(SharedCohort(Cohort(shelf, blank, View(loss, dtype)), workers)).image
     if not isinstance(loss, Landmarks):
-        return _medoid(examples(subjects), loss).replace(name="template")
+        # A subject's own values and header do not describe the template.
+        candidates = [_without_gaps(shape.bare()) for shape in examples(subjects) if isinstance(shape, Shape)]
+        return _medoid(candidates, loss).replace(name="template")
     shapes: list[Any] = [subject.load() for subject in subjects]
     loss.bind(first, shapes, None, np.float64, np)  # Refuses counts that differ.
-    return first.replace(points=np.ma.masked_invalid(shapes).mean(axis=0).filled(np.nan))
+    mean = first.bare().replace(points=np.ma.masked_invalid(shapes).mean(axis=0).filled(np.nan))
+    return mean if mean.cells is None else with_holes_closed(mean)
+
+
+def _without_gaps(shape: Shape) -> Data:
+    """The shape without its missing points and their cells."""
+    present, cells = shape.present, shape.cells
+    if present.all():
+        return shape
+    if cells is not None:
+        cells = (np.cumsum(present) - 1)[cells[present[cells].all(axis=1)]]
+    return Shape(shape.points[present], cells, frame=shape.frame)
 
 
 def _common_grid(subjects: Sequence[Subject]) -> Grid:

@@ -20,7 +20,7 @@ from diffeo.tasks.atlas.intensity import inspect_values
 from diffeo.tasks.atlas.pixels import has_colours, in_world_of
 from diffeo.tasks.atlas.subjects import Subject, absolute, masked
 from diffeo.tasks.journal import describe
-from diffeo.tasks.matching.pairs import loaded
+from diffeo.tasks.matching.pairs import loaded, report_missing_vertices
 from diffeo.tasks.poses.spans import known_span
 from diffeo.tasks.workers import Workers
 
@@ -147,6 +147,7 @@ def _inspect(source: Any, mask: Any, index: int, grid: Grid | None) -> Subject:
             )
         if not np.ptp(data.bounds, axis=1).any():
             raise InputError(f"{label} has all its points in one place.")
+        report_missing_vertices(data, label)
         return Subject(
             *facts, grid, data.bounds, len(data.points), int((~data.present).sum()), labels=data.labels
         )

@@ -5,10 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from diffeo.data.coerce import Data
+from diffeo.data.elements import summed
 from diffeo.data.grid import Grid
 from diffeo.data.image import Image
 from diffeo.data.interpolation import resample
 from diffeo.data.pyramid import filled
+from diffeo.data.shape import Shape
 from diffeo.kernels.devices import Array, kernel_ready, namespace, to_host
 from diffeo.spaces.lddmm import LDDMM
 
@@ -21,7 +23,28 @@ def template_values(template: Data, dtype: np.dtype) -> np.ndarray:
 def with_values(template: Data, values: Array) -> Data:
     if isinstance(template, Image):
         return template.with_channels(to_host(values))
-    return template.replace(points=to_host(values))
+    return template.moved(to_host(values))
+
+
+def with_holes_closed(shape: Shape) -> Shape:
+    """A mesh with each missing vertex at the mean of its neighbours. One that has none goes to the centre.
+
+    The vertices keep their numbers, so that they still correspond to those of the subjects.
+    """
+    present = shape.present
+    if present.all() or not present.any():
+        return shape
+    points = shape.points.copy()
+    if shape.cells is not None:
+        edges = np.stack([shape.cells.ravel(), np.roll(shape.cells, 1, axis=1).ravel()])
+        starts, ends = np.hstack([edges, edges[::-1]])
+        while (inwards := present[starts] & ~present[ends]).any():
+            counts = np.bincount(ends[inwards], minlength=len(points))
+            totals, reached = summed(points[starts[inwards]], ends[inwards], len(points)), counts > 0
+            points[reached] = totals[reached] / counts[reached, None]
+            present |= reached
+    points[~present] = points[present].mean(axis=0)
+    return shape.moved(points)
 
 
 def resampled(image: Image, grid: Grid) -> Image:

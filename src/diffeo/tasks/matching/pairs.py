@@ -1,5 +1,6 @@
 """From what users pass to `register` to checked pairs of data."""
 
+import logging
 import os
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -19,6 +20,7 @@ from diffeo.kernels.devices import namespace, to_host
 from diffeo.losses.landmarks import shared_landmarks
 from diffeo.tasks.choices import sample_spacing
 
+_log = logging.getLogger(__name__)
 _THUMBNAIL_SIDES = (128, 80, 34)  # In 1, 2 and 3 dimensions.
 
 
@@ -161,6 +163,7 @@ def _check_content(item: Data, name: str) -> None:
     if isinstance(item, Shape):
         if not item.present.any():
             raise InputError(f"Every point of {name} is missing (NaN).")
+        report_missing_vertices(item, name)
         return
     channels = item.channels().reshape(item.n_channels, -1)
     if channels.dtype.kind == "f" and not (present := np.isfinite(channels)).all():
@@ -169,6 +172,12 @@ def _check_content(item: Data, name: str) -> None:
         raise InputError(f"Every value of {name} is NaN or infinite, so there is nothing to match.")
     if all(channel.min() == channel.max() for channel in channels):
         raise InputError(f"{name} is constant ({float(channels[0][0]):g}), so there is nothing to match.")
+
+
+def report_missing_vertices(shape: Shape, name: str) -> None:
+    if shape.cells is not None and not (present := shape.present).all():
+        counts = (~present).sum(), (~present[shape.cells].all(axis=1)).sum(), len(shape.cells)
+        _log.info("%s has %d vertices that are NaN, so %d of its %d cells are left out.", name, *counts)
 
 
 def _on_device(image: Image, xp: Any) -> Image:
@@ -188,4 +197,4 @@ def in_order_of(shape: Shape, labels: tuple[str, ...] | None) -> Shape:
         return shape
     points = dict(zip(shape.labels, shape.points, strict=True))
     absent = np.full(shape.ndim, np.nan)
-    return shape.replace(points=np.array([points.get(k, absent) for k in labels]), labels=labels)
+    return Shape([points.get(k, absent) for k in labels], None, labels, shape.name, shape.frame)
