@@ -345,7 +345,7 @@ def test_a_binary_stl_file_keeps_its_title_colours_and_flat_triangles(tmp_path):
 
 def test_a_text_stl_file_keeps_its_solids(tmp_path):
     facet = "facet normal 0 0 1\nouter loop\nvertex 0 0 0\nvertex 1 0 {0}\nvertex 0 1 0\nendloop\nendfacet\n"
-    text = f"solid jaw\n{facet.format(0)}endsolid jaw\nSOLID Tooth 1\n{facet.format(2).upper()}ENDSOLID\n"
+    text = f"solid jaw\ncolor 1 0 0\n{facet.format(0)}endsolid jaw\nSOLID Tooth 1\n{facet.format(2).upper()}ENDSOLID\n"
     moved = through(tmp_path / "a.stl", text.replace("\n", "\r\n"))
     assert lines_of(moved, "solid") == [["jaw"], ["Tooth", "1"]]
     np.testing.assert_allclose(
@@ -416,7 +416,7 @@ def test_a_mesh_with_a_missing_vertex_stays_whole(tmp_path, suffix):
     ("name", "text", "cause"),
     [
         ("a.obj", "v 0 0 0\nv 1 0 0\nf 1 2 3\n", "points 0 to 2, of 2"),
-        ("a.obj", "v 0 0 0\nv 1 0", "fewer than three"),
+        ("a.obj", "v 0 0 0\nv 1 0", "truncated"),
         ("a.ply", PLY.format("ascii") + "1 2 3", "truncated"),
         ("a.ply", "ply\nelement vertex 1\nproperty real x\nend_header\n", "property real"),
         ("a.stl", "solid\nfacet normal 0 0 1\nouter loop\nvertex 0 0 0\n", "truncated"),

@@ -41,6 +41,12 @@ def read_lines(path: Path) -> list[Line]:
     return [Line(k, line.strip()) for k, line in enumerate(read_text(path).splitlines(), 1) if line.strip()]
 
 
+def plain_text(path: Path) -> str:
+    """A file's text with one kind of line break, and without the zeros that some programs pad it with."""
+    text = read_text(path).replace("\0", "")
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
 def coordinates(lines: Sequence[Line], widths: Sequence[int] = (2, 3)) -> np.ndarray:
     """One point a line, each with as many coordinates as the first."""
     rows = [line.numbers() for line in lines]
@@ -64,11 +70,6 @@ def all_numbers(text: str, dtype: Any) -> np.ndarray:
                 np.loadtxt([block.replace("\n", " ").replace("\r", " ")], dtype, comments=None, ndmin=1)
             )
     return np.concatenate(parts)
-
-
-def number_rows(lines: Sequence[str]) -> np.ndarray:
-    """Many lines with the same count of numbers. Spaces part them, so a comma is a decimal mark."""
-    return np.loadtxt("\n".join(lines).replace(",", ".").split("\n"), comments=None, ndmin=2)
 
 
 def word_starts(text: str) -> np.ndarray:

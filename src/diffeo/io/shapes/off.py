@@ -11,8 +11,8 @@ from diffeo.data.coerce import Data
 from diffeo.data.elements import runs, starts_of, types_by_size
 from diffeo.data.shape import Shape
 from diffeo.errors import InputError
-from diffeo.io.lines import all_numbers, number_rows, spaced, spaced_runs, word_starts
-from diffeo.io.reading import Options, read_text
+from diffeo.io.lines import all_numbers, plain_text, spaced, spaced_runs, word_starts
+from diffeo.io.reading import Options
 from diffeo.io.shapes import conversion
 
 _GAP = r"(?:\s|#.*+)*+"
@@ -22,11 +22,12 @@ _TYPES = (kinds.VERTEX, kinds.LINE, *kinds.POLYGONS)
 
 
 def read(path: Path, options: Options) -> list[Data]:
-    text = read_text(path).replace("\r\n", "\n").replace("\r", "\n")
+    text = plain_text(path)
     if not (head := _HEADER.match(text)):
         raise InputError("It does not start with OFF and the numbers of vertices and faces.")
     n_points, n_cells = int(head[2]), int(head[3])
-    rows = [*filter(str.strip, re.sub("#.*", "", text[head.end() :]).split("\n"))]
+    # Spaces part the numbers, so a comma is a decimal mark.
+    rows = [*filter(str.strip, re.sub("#.*", "", text[head.end() :]).replace(",", ".").split("\n"))]
     if len(rows) < n_points + n_cells:
         raise InputError(f"It is truncated: {len(rows)} lines follow its header, of {n_points + n_cells}.")
     if n_points == 0:
@@ -72,7 +73,7 @@ def write(path: Path, items: Sequence[Shape]) -> None:
 
 
 def _vertices(rows: list[str], letters: str) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    numbers, values = number_rows(rows), {}
+    numbers, values = np.loadtxt(rows, ndmin=2), {}
     start, stop = 3 + 3 * ("N" in letters), numbers.shape[1] - 2 * ("ST" in letters)
     if stop - start not in (0, 3, 4):
         raise InputError(
@@ -89,7 +90,7 @@ def _vertices(rows: list[str], letters: str) -> tuple[np.ndarray, dict[str, np.n
 
 def _faces(rows: list[str]) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray], bool]:
     """Sizes and indices; colours if all faces have one; and whether other numbers follow the indices."""
-    text = "\n".join([*rows, ""]).replace(",", ".")
+    text = "\n".join([*rows, ""])
     numbers, ends = (
         all_numbers(text, float),
         np.flatnonzero(np.frombuffer(text.encode("ascii"), np.uint8) == 10),

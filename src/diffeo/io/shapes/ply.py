@@ -74,14 +74,15 @@ def write(path: Path, items: Sequence[Shape]) -> None:
     if note not in "\n".join(ply.comments):
         ply.comments.append(f"comment {note}")
     _, sizes, indices, *_ = shape.as_elements()
-    corners = next((name for name in _CORNERS if name in declared.get("face", (0, {}))[1]), _CORNERS[0])
+    face_types = declared.get("face", (0, {}))[1]
+    corners = next((name for name in _CORNERS if name in face_types), _CORNERS[0])
     vertex = {axis: _property(column) for axis, column in zip("xyz", shape.points.T, strict=True)}
     face = {corners: _property(indices.astype(np.int32), sizes)}
     held = _add_arrays(vertex, shape, "point", header), _add_arrays(face, shape, "cell", header)
     conversion.report_values(path, shape, *held)
-    own = {"vertex": Element(len(shape.points), vertex)} | (
-        {"face": Element(len(sizes), face)} if len(sizes) else {}
-    )
+    own = {"vertex": Element(len(shape.points), vertex)}
+    if len(sizes) or corners in face_types:
+        own["face"] = Element(len(sizes), face)
     for name in declared | own:
         rows, types = declared.get(name, (0, {}))
         rows, given = own.get(name, (rows, {}))

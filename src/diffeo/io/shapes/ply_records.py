@@ -50,7 +50,7 @@ def parse(content: bytes) -> Ply:
     end = re.search(rb"end_header[ \t]*(\r\n|\n|\r)", content)
     if not content.lstrip(b"\xef\xbb\xbf").startswith(b"ply") or not end:
         raise InputError("It has no header from 'ply' to 'end_header'.")
-    ply, body = _parse_header(content[: end.start()].decode("latin-1")), content[end.end() :]
+    ply, body = _parse_header(content[: end.start()].decode(errors="surrogateescape")), content[end.end() :]
     if ply.encoding == "ascii":
         body = all_numbers(body.decode("latin-1"), float).tobytes()
     position = 0
@@ -65,7 +65,7 @@ def serialise(ply: Ply) -> bytes:
         lines.append(f"element {name} {element.rows}")
         for key, p in element.properties.items():
             lines.append(f"property {f'list {p.size_type} ' if p.size_type else ''}{p.type} {key}")
-    head = "\n".join([*lines, "end_header\n"]).encode("latin-1", errors="replace")
+    head = "\n".join([*lines, "end_header\n"]).encode(errors="surrogateescape")
     return b"".join([head, *(_rows(ply, element) for element in ply.elements.values() if element.rows)])
 
 

@@ -8,27 +8,25 @@ import numpy as np
 from diffeo.errors import InputError
 from diffeo.io.lines import Line
 
-MARKS = "\0\1\2"
+MARK = "\0"
 
 
-def cut(text: str, pattern: str, mark: str = MARKS[0]) -> tuple[str, list[str]]:
-    """The text with `mark` in place of the second of the pattern's two groups, and what stood there."""
+def cut(text: str, pattern: str) -> tuple[str, list[str]]:
+    """The text with a mark in place of the second of the pattern's two groups, and what stood there."""
     parts = re.split(pattern, text)
     pieces = parts[2::3]
-    parts[2::3] = [mark] * len(pieces)
+    parts[2::3] = [MARK] * len(pieces)
     return "".join(parts), pieces
 
 
 def marked(lines: Iterable[Line], chosen: Iterable[Line]) -> str:
     """The lines as text, with a mark in place of the chosen ones."""
     numbers = {line.number for line in chosen}
-    return "\n".join(
-        MARKS[0] if line.number in numbers else line.text.replace(MARKS[0], "") for line in lines
-    )
+    return "\n".join(MARK if line.number in numbers else line.text.replace(MARK, "") for line in lines)
 
 
-def filled(text: str, pieces: Sequence[str], mark: str = MARKS[0]) -> str:
-    between = text.split(mark)
+def filled(text: str, pieces: Sequence[str]) -> str:
+    between = text.split(MARK)
     if len(between) != len(pieces) + 1:
         raise InputError("The shape's header does not fit its points. Write shape.bare() instead.")
     parts = [""] * (2 * len(pieces) + 1)

@@ -1,6 +1,8 @@
 """STL, which lists each triangle's corners. VTK's reader drops its colours, names and flat triangles."""
 
+import itertools
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -26,7 +28,7 @@ def read(path: Path, options: Options) -> list[Data]:
     count = int.from_bytes(content[80:84], "little")
     # Binary files may start with "solid" too.
     is_text = len(content) != 84 + 50 * count and re.match(
-        rb"\W*solid.*\s+(facet|endsolid)", content[:4096], re.I
+        rb"\W*solid[^\0]*(facet|endsolid)", content[:4096], re.I
     )
     corners, header = _read_text(content.decode("latin-1")) if is_text else _read_binary(content, count)
     points, indices = _merged(corners.reshape(-1, 3))
@@ -62,20 +64,24 @@ def _read_binary(content: bytes, count: int) -> tuple[np.ndarray, dict[str, Any]
 
 
 def _read_text(text: str) -> tuple[np.ndarray, dict[str, Any]]:
-    lower, solids, rows, position = text.lower(), [], [], 0
+    lower, solids, rows, position = text.lower().replace("\r", "\n"), [], [], 0
     while (start := lower.find("solid", position)) >= 0:
         title = re.match(r"[^\r\n]*", text[start + 5 : start + 4096])[0]  # type: ignore[index]
         end = lower.find("endsolid", start)
         body = lower[start + 5 + len(title) : end if end >= 0 else None]
         if end < 0 and not body.rstrip().endswith("endfacet"):
             raise InputError("The file is truncated: its last facet does not end.")
-        found = re.findall(r"vertex([^\r\n]*)", body)
+        found = re.findall(r"vertex(.*)", body)
         if len(found) != 3 * body.count("endfacet"):
             raise InputError("Not all its facets have three vertices.")
         rows += found
         solids.append((title, len(found) // 3))
         position = lower.find("\n", end) if end >= 0 and "\n" in lower[end : end + 4096] else len(lower)
-    corners = all_numbers(" ".join(rows).replace(",", "."), np.float32).reshape(len(rows) // 3, 3, 3)
+    # Each vertex is spelled out about six times, and is parsed once.
+    numbers: dict[str, int] = defaultdict(itertools.count().__next__)
+    which = np.fromiter(map(numbers.__getitem__, rows), np.int64, len(rows))
+    points = all_numbers(" ".join(numbers).replace(",", "."), np.float32).reshape(len(numbers), 3)
+    corners = points.take(which, axis=0).reshape(-1, 3, 3)
     return corners, {"solids": solids, "space": conversion.space_in(solids[0][0])}
 
 

@@ -12,7 +12,7 @@ from diffeo.io.shapes.vtk_arrays import add_arrays, to_numpy, to_vtk, vtk
 # Polygonal data list their cells in these groups, and in this order.
 _GROUPS = {"Verts": kinds.VERTICES, "Lines": kinds.LINES, "Polys": kinds.POLYGONS, "Strips": (kinds.STRIP,)}
 POLYGONAL = [kind for group in _GROUPS.values() for kind in group]
-_POLYHEDRON, _ID_TYPE = 42, 12
+_POLYHEDRON, _LONG_LONG = 42, 16
 
 Listing = tuple[np.ndarray, np.ndarray, np.ndarray]  # Types, sizes and indices.
 
@@ -138,5 +138,5 @@ def _cell_array(sizes: np.ndarray, indices: np.ndarray) -> Any:
     cells = vtk("vtkCommonDataModel").vtkCellArray()
     if len(sizes):
         offsets = np.concatenate([[0], np.cumsum(sizes)])
-        cells.SetData(*(to_vtk(part.astype(np.int64, copy=False), _ID_TYPE) for part in (offsets, indices)))
+        cells.SetData(*(to_vtk(part.astype(np.int64, copy=False), _LONG_LONG) for part in (offsets, indices)))
     return cells
