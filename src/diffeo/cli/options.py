@@ -41,10 +41,12 @@ class Cells:
     """What a table may leave open.
 
     Args:
+        header: Whether a table's first line of numbers holds headings, names or classes.
         decimal: A table's decimal mark.
         sheet: The sheet of a workbook, or the array of an .npz file.
     """
 
+    header: Annotated[bool | None, Parameter(negative="--no-header")] = None
     decimal: Literal[".", ","] | None = None
     sheet: str | None = None
 

@@ -21,6 +21,7 @@ class Options:
         many: Whether the caller expects a collection, so that a table's columns are subjects, not channels.
         layout: Whether a table holds "landmarks", or series in "rows" or in "columns".
         time: Whether a table's first row or column holds times. Default: decide from the table.
+        header: Whether a table's first line of numbers names or classifies the series. Default: likewise.
         decimal: A table's decimal mark, "." or ",". Default: decide from the table.
         sheet: The sheet of a workbook, or the array of an .npz file.
         channel_axis: The axis of a NumPy array that holds channels.
@@ -31,6 +32,7 @@ class Options:
     many: bool = False
     layout: Layout = "auto"
     time: bool | None = None
+    header: bool | None = None
     decimal: str | None = None
     sheet: str | None = None
     channel_axis: int | None = None

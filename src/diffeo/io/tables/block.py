@@ -1,180 +1,115 @@
-"""The block of a table that holds its data, without the titles, units and notes around it."""
+"""The block of a table that holds its header and its data, without the titles, units and notes around it."""
 
 import re
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from diffeo.errors import InputError
-from diffeo.io.reading import Options
+from diffeo.io.reading import Options, listed
 from diffeo.io.tables.cells import read_cells
-from diffeo.io.tables.numbers import decimal_mark, to_numbers
+from diffeo.io.tables.table import TIME_WORDS, UNIT, Table, ambiguous, bare_word, headed, log, span
 
-_SUBJECTS = "subject specimen individual participant patient series curve trial sample shape image file"
-SUBJECT_WORDS = {"id", "name"} | {word + end for word in _SUBJECTS.split() for end in ("", "id", "name")}
-_MISSING = {"", "na", "n/a", "#n/a", "nan", "-nan", "null", "none", "missing", "-", "–", "—", ".", "?"}
-_UNIT = re.compile(
-    r"|-|[(\[].*[)\]]|[mcµμunk]?[msgv]|px|pixels?|sec|min|h|years?|deg|units?|%", re.IGNORECASE
-)
-# A spreadsheet's errors, such as #N/A and #DIV/0!, are no comments.
-_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]$)|```")
-_VALUE = re.compile(r"^[\d#-]|\d[.,]\d|^(nan|n/?a|inf)$", re.IGNORECASE)
-_SUMMARY = re.compile(
-    r"((grand |sub)?totals?|sum|mean|average|notes?|source|remarks?|comments?)\b:?", re.IGNORECASE
-)
-_HEADED_ROWS = 3  # Enough to see past missing values at the end of the first.
+_LIKE_A_VALUE = re.compile(r"[\d#<>≤≥~+.-]|\w+ [\d.,]+[.,]\d+$|inf$", re.IGNORECASE)
+_WORD = re.compile(r"(?<!\S)[^\d\s]|: ")
+_SUMMARIES: dict[str, Any] = dict.fromkeys(["total", "totals", "grandtotal", "sum"], np.nansum)
+_SUMMARIES |= {"mean": np.nanmean, "average": np.nanmean, "sd": partial(np.nanstd, ddof=1)}
+_SUMMARIES |= {"median": np.nanmedian, "min": np.nanmin, "max": np.nanmax}
 
 
-@dataclass(frozen=True)
-class Table:
-    """Cells as text, and as numbers with NaN for the rest. `lines` has each cell's line in the file."""
-
-    cells: np.ndarray
-    numbers: np.ndarray
-    lines: np.ndarray
-
-    def __getitem__(self, index: Any) -> "Table":
-        return Table(self.cells[index], self.numbers[index], self.lines[index])
-
-    def __len__(self) -> int:
-        return len(self.cells)
-
-    @property
-    def transposed(self) -> "Table":
-        return Table(self.cells.T, self.numbers.T, self.lines.T)
-
-    @cached_property
-    def is_number(self) -> np.ndarray:
-        return ~np.isnan(self.numbers)
-
-    @cached_property
-    def is_filled(self) -> np.ndarray:
-        filled = self.is_number.copy()
-        filled[~filled] = self.cells[~filled] != ""
-        return filled
-
-    @cached_property
-    def is_text(self) -> np.ndarray:
-        """True for cells that are neither numbers nor missing."""
-        text = ~self.is_number
-        text[text] = [cell.lower() not in _MISSING for cell in self.cells[text]]
-        return text
-
-    @property
-    def has_header(self) -> bool:
-        """Whether the first row has text above a column of numbers, or nothing but text."""
-        above_numbers = self.is_text[0] & (self.is_number[1:].sum(axis=0) > self.is_text[1:].sum(axis=0))
-        return bool(above_numbers.any() or (self.is_text[0].any() and not self.is_number[0].any()))
-
-    @property
-    def words(self) -> list[str]:
-        """The first row as bare words: "X (mm)" and "x_mm" are both "x"."""
-        return [
-            c if number else bare_word(c) for c, number in zip(self.cells[0], self.is_number[0], strict=True)
+@contextmanager
+def accounted_for(path: Path, options: Options) -> Iterator[Table]:
+    """The block of a file. Afterwards, each line or column with numbers that nothing took is named."""
+    whole = read_cells(path, options)
+    block = _block(whole)
+    yield block
+    width = whole.used.shape[1]
+    used = np.asfortranarray(whole.used[whole.places[:, 0] // width])
+    if (left := whole.is_number & ~used).any():
+        is_line = left.any(axis=1) & ~used.any(axis=1)
+        names = [
+            f"line {row.places[0] // width + 1} ({listed(row[:3].texts)})" for row in whole[is_line][:21]
         ]
-
-    def values(self) -> np.ndarray:
-        """The numbers, if no cell is text."""
-        if self.is_text.any():
-            raise InputError(
-                f"Line {self.lines[self.is_text][0]} has {self.cells[self.is_text][0][:40]!r} where a number "
-                "is expected. Correct it, or write NA if the value is missing."
-            )
-        return self.numbers
+        tops = dict(zip(block.places[0] % width, block[0].texts, strict=True))
+        names += [f"column {k + 1} ({tops.get(k, '')})" for k in np.flatnonzero(left[~is_line].any(axis=0))]
+        log.info("These numbers of a table are not read as data: %s.", listed(names, 20).replace(" ()", ""))
 
 
-def bare_word(cell: str) -> str:
-    words = re.findall(r"[^\W_]+", re.sub(r"\(.*\)|\[.*\]", "", cell).lower())
-    filler = ("in", "coord", "coordinate", "pos", "position", "location")
-    kept = [word for k, word in enumerate(words) if word not in filler and not (k and _UNIT.fullmatch(word))]
-    return "".join(kept or words)
+def _block(table: Table) -> Table:
+    counts = np.count_nonzero(table.is_number, axis=1)
+    if not counts.any():
+        raise InputError("The table holds no numbers.")
+    numeric = table.is_number.sum(axis=0) >= np.maximum(table.is_text[counts > 0].sum(axis=0), 1)
+    is_data = counts >= min(2, np.median(counts[counts > 0]))
+    odd = np.flatnonzero(~is_data | table.is_text[:, numeric].any(axis=1))
+    is_data[odd] = (table.cells[odd] != "").any(axis=1) & ~table.is_text[odd].any(axis=1)
+    first, end = (is_data if is_data.any() else counts > 0).argmax(), len(table)
+    # The header has a cell above half of the columns of numbers, apart from the first.
+    heads = (table.cells[:first, numeric][:, int(numeric.sum() > 1) :] != "").mean(axis=1) >= 0.5
+    start = max(
+        np.flatnonzero(heads).tolist(), key=lambda k: _merit_as_header(table[k], numeric, k), default=first
+    )
+    while end > first + 1 and _ends_in_note(table[first:end], numeric, is_data[end - 1]):
+        end -= 1
+    kept = np.zeros(len(table), bool)
+    kept[start:end] = True
+    for k in odd[odd > start]:
+        kept[k] &= table[k].texts != table[start].texts  # The header, said again.
+    for k in takewhile(lambda k: not counts[k], range(start + 1, end)):
+        if _gives_units(table[k]):
+            kept[k] = False
+            log.info("The row %s of a table is taken for its units.", listed(table[k].texts))
+    return table[kept][:, span(table.is_filled[kept].any(axis=0))]
 
 
-def groups(keys: np.ndarray) -> dict[str, list[int]]:
-    """The rows of each key, in order of appearance. A blank repeats the key above, as merged cells do."""
-    rows: dict[str, list[int]] = {}
-    key = ""
-    for k, cell in enumerate(keys):
-        key = cell or key
-        rows.setdefault(key, []).append(k)
-    return rows
+def _merit_as_header(row: Table, numeric: np.ndarray, position: int) -> tuple[int, ...]:
+    """Titles come before the header. Units, and data with a fault in them, come after it."""
+    is_sound = not (_gives_units(row) or any(map(_LIKE_A_VALUE.match, row.cells[row.is_text])))
+    is_known = is_sound and bool(headed(row.texts, {"x", *TIME_WORDS}))
+    if not (is_known or (is_sound and not row.is_number.any())):
+        return False, False, -position
+    return is_known, True, len({*row.cells[numeric]}), position
 
 
-def read_table(path: Path, options: Options, trim: bool = True) -> Table:
-    """The header, if there is one, and the rows of data. Without `trim`, the data need not be numbers."""
-    cells, lines, separator = read_cells(path, options.sheet)
-    cells, lines = _uncommented(cells, lines)
-    numbers = to_numbers(cells, options.decimal or decimal_mark(cells, lines, separator))
-    table = Table(cells, numbers, np.broadcast_to(lines[:, None], cells.shape))
-    if trim and table.is_number.any():
-        table = _trimmed(table)
-    else:
-        table = table[int(table.is_filled.sum(axis=1).argmax()) :]
-    used = table.is_filled.any(axis=0)
-    return table if used.all() else table[:, used]
+def _gives_units(row: Table) -> bool:
+    """Whether a row says "mm" or the like, after at most a label. A label and dashes are a missing point."""
+    cells = [*filter(None, row.texts)]
+    is_labelled = row.is_text[0] and row.is_text[1:].any()
+    return len(cells) > 0 and all(cell == "-" or UNIT.fullmatch(cell) for cell in cells[int(is_labelled) :])
 
 
-def _uncommented(cells: np.ndarray, lines: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Drop comments, except one just above the data with as many cells: NumPy writes headers so."""
-    kept = np.array([_COMMENT.match(cell) is None for cell in cells[:, 0]])
-    if not kept.any():
-        raise InputError("The table holds nothing but comments.")
-    first = int(kept.argmax())
-    if first and lines[first - 1] == lines[first] - 1:
-        width = np.flatnonzero((cells[kept][:_HEADED_ROWS] != "").any(axis=0))[-1] + 1
-        header = cells[first - 1, : np.flatnonzero(cells[first - 1] != "")[-1] + 1].tolist()
-        header = header[1:] if header[0] == "#" and len(header) > width else header
-        if len(header) == width > 1:
-            cells[first - 1] = [header[0].lstrip("# "), *header[1:], *[""] * (cells.shape[1] - width)]
-            kept[first - 1] = True
-    return cells[kept], lines[kept]
-
-
-def _trimmed(table: Table) -> Table:
-    filled = table.is_filled.sum(axis=1)
-    counts, texts = table.is_number.sum(axis=1), table.is_text.sum(axis=1)
-    usual, width = np.median(counts[counts > 0]), np.median(filled[counts > 0])
-    # A line such as "Exported, 2024" has a number, but is no data.
-    is_data = (texts == 0) | ((counts > 0) & ((counts >= min(2, usual)) | (filled >= width)))
-    keep = np.ones(len(table), bool)
-    units = [k for k in range(1, int((counts > 0).argmax())) if _gives_units(table, k)]
-    keep[units] = is_data[units] = False
-    first, last = np.flatnonzero(is_data)[[0, -1]]
-
-    def merit(row: int) -> tuple[float, int]:
-        """Titles come before the header. A row with values among its words is more likely faulty data."""
-        is_words = not any(_VALUE.search(cell) for cell in table.cells[row])
-        return min(filled[row], width), row if is_words else -row
-
-    header = max(np.flatnonzero(keep[:first]).tolist(), key=merit, default=None)
-    if header is not None and (filled[header] > width / 2 or (filled[header] > 1 and width <= 4)):
-        first = header
-        alike = first + 1 + np.flatnonzero(counts[first + 1 :] == counts[header])
-        keep[alike] &= (table.cells[alike] != table.cells[header]).any(axis=1)  # The header, said again.
-    keep[:first] = False
-    for k in range(len(table) - 1, first, -1):
-        if not _is_note(table, k, below_data=k > last):
-            break
-        keep[k] = False
-    return table[keep]
-
-
-def _gives_units(table: Table, row: int) -> bool:
-    """Whether a row below the header says "mm" or the like. A labelled row of dashes is a missing point."""
-    cells = table.cells[row]
-    start = int(table.is_text[row, 1:].any() and table.is_text[row + 1 :, 0].all())
-    return all(map(_UNIT.fullmatch, cells[start:])) and table.is_text[row - 1].any()
-
-
-def _is_note(table: Table, row: int, below_data: bool) -> bool:
-    """Whether one of the last rows is a remark or a total. A lone label may be a missing landmark's."""
-    column = int(np.argmax(table.cells[row] != ""))
-    cell = table.cells[row, column]
-    if _SUMMARY.fullmatch(cell):
+def _ends_in_note(table: Table, numeric: np.ndarray, is_data: bool) -> bool:
+    """Whether the last row is empty, a remark, or a total of the rows above."""
+    row, above, column = table[-1], table[:-1], table.is_text[-1].argmax()
+    if not row.is_text.any() or _LIKE_A_VALUE.match(cell := row.cells[column]):
+        return not any(row.texts)
+    if (summary := _SUMMARIES.get(bare_word(cell))) is None:
+        # A landmark or a series that lacks its numbers has a label like the others.
+        is_wordy = len(_WORD.findall(cell)) > max(
+            1, *(len(_WORD.findall(c)) for c in above.cells[:99, column])
+        )
+        is_alone = numeric.sum() > 1 and numeric[column] and not row.is_number.any()
+        return (is_wordy or is_alone) and not (is_data or row.is_number[:column].any())
+    if not (is_data and above.is_text[:, column].any()):
         return True
-    among_labels = table.is_text[:row, column].mean() > 0.5
-    wordy = len(cell.split()) > max(len(label.split()) for label in table.cells[:row, column]) or ":" in cell
-    return below_data and table.is_text[row, column] and (wordy or not among_labels)
+    # Among other labels, only the numbers tell a total from a subject that is called Max.
+    given = np.flatnonzero(row.is_number & above.is_number.any(axis=0) & (np.arange(len(row)) > column))
+    values = above.numbers[:, given][[bare_word(c) not in _SUMMARIES for c in above.cells[:, column]]]
+    rounding = 0.005 * np.nanmax(abs(values), axis=0, initial=0)
+    return len(values) > 1 and bool((abs(summary(values, axis=0) - row.numbers[given]) <= rounding).all())
+
+
+def split_header(table: Table, told: bool | None) -> tuple[list[str], Table]:
+    """The headings, which are blank if there are none, and the rows below them."""
+    top, numeric = table[0], table[1:].is_number.any(axis=0)
+    is_from_pandas = [*filter(None, top.cells)] == [*map(str, range(max(2, top.is_filled.sum())))]
+    if told is None and is_from_pandas and top.cells[0]:
+        raise ambiguous(f"the row {listed(top.texts)} is a header", "header", "True, or False (--no-header)")
+    if told is None:
+        told = is_from_pandas or bool(top.is_text[numeric].any() and not top.is_number.any())
+    return (top.texts, table[1:]) if told else ([""] * len(top), table)

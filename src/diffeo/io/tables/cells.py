@@ -1,89 +1,122 @@
-"""From a CSV file or a workbook to an array of cells."""
+"""From a CSV file or a workbook to cells."""
 
 import csv
-import io
 import re
 import zipfile
-from collections.abc import Iterable
+from contextlib import suppress
+from itertools import chain, takewhile
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
 from diffeo import limits
 from diffeo.errors import InputError
 from diffeo.io.formats import WORKBOOK, format_of
-from diffeo.io.reading import listed, read_text
+from diffeo.io.reading import Options, listed, read_text
 from diffeo.io.spreadsheet import without_guard
-from diffeo.io.tables.numbers import EITHER
+from diffeo.io.tables.numbers import EITHER, decimal_mark, to_numbers
+from diffeo.io.tables.table import Table, log
 
-_SAMPLE_LINES, _SAMPLE_CHARACTERS = 12, 600
-
-
-class Cells(NamedTuple):
-    """The rows that are not blank, as stripped texts, and their line numbers. A workbook has no separator."""
-
-    texts: np.ndarray
-    lines: np.ndarray
-    separator: str
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "-nan", "null", "none", "missing", "-", "–", "—", ".", "?"}
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])|```")  # But not a spreadsheet's errors, such as #DIV/0!
+_HEAD_CHARACTERS = 20_000
 
 
-def read_cells(path: Path, sheet: str | None) -> Cells:
-    rows, separator = (_workbook(path, sheet), "") if format_of(path) is WORKBOOK else _delimited(path)
-    flat: list[str] = []
-    lengths = []
-    for row in rows:
-        flat += row
-        lengths.append(len(row))
-    flat = _tidied(flat)
-    if not any(flat):
+def read_cells(path: Path, options: Options) -> Table:
+    """All but the comments and the empty lines."""
+    if format_of(path) is WORKBOOK:
+        return _table(_workbook(path, options.sheet), "", options.decimal)
+    text = re.sub("\r\r\n", "\n", read_text(path)).rstrip("\r\n")
+    head = (
+        text[: text.find("\n", text.find("\n", _HEAD_CHARACTERS) + 1) + 1] if text[_HEAD_CHARACTERS:] else ""
+    )
+    lines = (head or text).splitlines(keepends=True) or [""]
+    sample = [line.strip(" \r\n") for line in lines if not _COMMENT.match(line)]
+    sample = [line for line in sample if re.search(r"\d", line)] or sample
+    # Beside tabs or semicolons, a comma is a decimal mark.
+    separator = next((s for s in "\t;|, " if 2 * sum(s in line for line in sample) > len(sample)), ",")
+    if declared := re.fullmatch(r' *"?sep=(.)"?\s*', lines[0], re.IGNORECASE):  # As Excel reads it.
+        separator, lines[0] = declared[1], "#"
+    if head:
+        with suppress(ValueError):
+            return _large_table(path, lines, text.count("\n", len(head)) + 1, separator, options.decimal)
+        lines += text[len(head) :].splitlines(keepends=True)
+    return _table(_rows(lines, separator), separator, options.decimal)
+
+
+def _rows(lines: list[str], separator: str) -> list[list[str]]:
+    stripped = map(str.strip, lines) if separator == " " else lines
+    rows = [*csv.reader(stripped, delimiter=separator, skipinitialspace=True)]
+    first = len([*takewhile(_COMMENT.match, lines)])
+    if 0 < first < len(rows) and re.match(
+        r"#\s*[^\s\d.+-]", lines[first - 1]
+    ):  # NumPy's header is a comment.
+        (header,) = _rows([lines[first - 1].lstrip("# ")], separator)
+        rows[first - 1] = header if len(header) == len(rows[first]) > 1 else rows[first - 1]
+    is_worded = all(cell[:1].isalpha() for cell in rows[0]) and len(rows[0]) > 1
+    if is_worded and {*map(len, rows[1:])} == {len(rows[0]) + 1} and rows[1][-1]:
+        rows[0].insert(0, "")  # R leaves out the heading of its row names.
+    return rows
+
+
+def _table(rows: list[list[str]], separator: str, decimal: str | None, more: int = 0) -> Table:
+    """The `rows`, above `more` empty ones."""
+    shape = len(rows) + more, max(map(len, rows), default=0)
+    limits.TABLE_CELLS.check(shape[0] * shape[1], "The table")
+    flat = [*map(str.strip, chain.from_iterable(row + [""] * (shape[1] - len(row)) for row in rows))]
+    if not (whole := "".join(flat)):
         raise InputError("The table is empty.")
-    lines = np.flatnonzero(lengths) + 1
-    counts = np.array(lengths)[lines - 1]
-    limits.TABLE_CELLS.check(len(lines) * counts.max(), "The table")
-    texts = np.full((len(lines), counts.max()), "", object)
-    texts[np.arange(counts.max()) < counts[:, None]] = np.array(flat, object)
-    filled = (texts != "").any(axis=1)
-    return Cells(texts[filled], lines[filled], separator)
+    if "'" in whole or "\0" in whole or not whole.isascii():
+        flat = [without_guard(normalize("NFC", cell)).replace("−", "-").replace("\0", "") for cell in flat]
+    given = np.array(flat, object).reshape(len(rows), -1)
+    order: Any = "F" if shape[0] > shape[1] else "C"  # NumPy sums slowly along a short inner axis.
+    cells, is_text = np.full(shape, "", object, order), np.zeros(shape, bool, order)
+    numbers, places = (
+        np.empty(shape, order=order),
+        np.asarray(np.arange(cells.size).reshape(shape), order=order),
+    )
+    top = np.s_[: len(rows)]
+    cells[top], numbers[top] = (
+        given,
+        to_numbers(flat, decimal or decimal_mark(given, separator)).reshape(given.shape),
+    )
+    is_text[top] = np.isnan(numbers[top])
+    is_text[is_text] = [cell.lower() not in _MISSING for cell in cells[is_text]]
+    comments = [k for k in np.flatnonzero(is_text[:, 0]) if _COMMENT.match(cells[k, 0])]
+    if noted := [k + 1 for k in comments if not np.isnan(numbers[k]).all()]:
+        log.info("These lines of a table are comments: %s.", listed(noted, 20))
+    kept = np.ones(shape[0], bool)  # In a lone column, an empty line is an empty cell.
+    kept[top] = [len(row) > 1 or shape[1] == 1 or any(map(str.strip, row)) for row in rows]
+    kept[comments] = False
+    return Table(numbers, cells, is_text, places, np.zeros(shape, bool))[kept]
 
 
-def _tidied(cells: list[str]) -> list[str]:
-    cells, whole = [*map(str.strip, cells)], "".join(cells)
-    if "'" in whole or "−" in whole:
-        return [without_guard(cell).replace("−", "-") for cell in cells]
-    return cells
+def _large_table(path: Path, head: list[str], more: int, separator: str, decimal: str | None) -> Table:
+    """The `head`, then NumPy's reading of `more` lines. A ValueError unless each is a label and numbers."""
+    rows = _rows(head, separator)
+    labels: Any = []
+    is_padded = [any(re.fullmatch(r"0\d+", cell) for cell in cells) for cells in zip(*rows[-9:], strict=True)]
+    if any(is_padded[1:]) or (decimal or decimal_mark(np.array(rows[-9:], object), separator)) != ".":
+        raise ValueError
+    is_worded = is_padded[0] or np.isnan(to_numbers(rows[-1][:1], ".")[0])
+    keep: Any = {0: lambda cell: labels.append([cell]) or 0} if is_worded else None
+    rest = np.loadtxt(
+        path, float, None, separator.strip(" ") or None, keep, len(head), encoding="utf-8", quotechar='"'
+    )
+    table = _table(rows, separator, ".", more)
+    tail = table[-more:]
+    if rest.size != tail.cells.size or np.isinf(rest).any():
+        raise ValueError
+    tail.numbers[:] = rest.reshape(more, -1)
+    if labels:
+        side = _table(labels, "", ".")
+        tail.numbers[:, :1], tail.cells[:, :1], tail.is_text[:, :1] = side.numbers, side.cells, side.is_text
+    return table
 
 
-def _delimited(path: Path) -> tuple[Iterable[list[str]], str]:
-    text = read_text(path)
-    # Excel takes the separator from a first line such as "sep=;".
-    if declared := re.match(r' *"?sep=(.)"? *(?=[\r\n]|$)', text, re.IGNORECASE):
-        text, separator = text[declared.end() :], declared[1]
-    else:
-        separator = _separator(text.splitlines())
-    stream = io.StringIO(text, newline=None)
-    lines = map(str.strip, stream) if separator == " " else stream
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True), separator
-
-
-def _separator(lines: list[str]) -> str:
-    """Judged by lines from the middle, which titles and notes do not reach."""
-    lines = lines[:: 1 + len(lines) // 10_000]
-    body = [line.strip(" ") for line in lines if re.search(r"\d", line) and not line.startswith("#")] or lines
-    middle = max(0, (len(body) - _SAMPLE_LINES) // 2)
-    sample = "\n".join(re.sub(" +", " ", line[:_SAMPLE_CHARACTERS]) for line in body[middle:][:_SAMPLE_LINES])
-    # A comma that comes with tabs or semicolons is a decimal mark.
-    marks = [mark for mark in "\t;|" if sample.count(mark) > sample.count("\n") / 2]
-    marks = marks or [mark for mark in ", " if mark in sample] or [","]
-    if len(marks) == 1:
-        return marks[0]
-    from clevercsv import Detector
-
-    dialect = Detector().detect(sample, delimiters=marks)
-    return (dialect and dialect.delimiter) or marks[0]
-
-
-def _workbook(path: Path, sheet: str | None) -> Iterable[list[str]]:
+def _workbook(path: Path, sheet: str | None) -> list[list[str]]:
     from python_calamine import CalamineWorkbook
 
     if zipfile.is_zipfile(path):
@@ -92,25 +125,20 @@ def _workbook(path: Path, sheet: str | None) -> Iterable[list[str]]:
     with CalamineWorkbook.from_path(path) as book:
         if sheet is not None and sheet not in book.sheet_names:
             raise InputError(f"It has no sheet {sheet!r}. Its sheets are {listed(book.sheet_names, 10)}.")
-        names = book.sheet_names if sheet is None else [sheet]
         sheets = {
             name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
-            for name in names
+            for name in (book.sheet_names if sheet is None else [sheet])
         }
-    numeric = [name for name in names if sum(map(_holds_number, sheets[name])) > 1]
+    numeric = [n for n, rows in sheets.items() if sum(bool({int, float} & {*map(type, r)}) for r in rows) > 1]
     if len(numeric) > 1:
         raise InputError(f"The sheets {listed(numeric, 10)} hold numbers. Choose one with sheet= (--sheet).")
-    rows = sheets[numeric[0] if numeric else max(names, key=lambda name: len(sheets[name]))]
-    return ([*map(_typed, row)] for row in rows)
+    chosen = numeric[0] if numeric else max(sheets, key=lambda name: len(sheets[name]))
+    if len(sheets) > 1:
+        log.info("Reading the sheet %s.", chosen)
+    return [[*map(_typed, row)] for row in sheets[chosen]]
 
 
-def _holds_number(row: list[Any]) -> bool:
-    return any(isinstance(cell, int | float) for cell in row)
-
-
-def _typed(cell: Any) -> str:
+def _typed(cell: object) -> str:
     """A workbook's cell as text. An exponent keeps a number's point from being taken for anything else."""
-    if not isinstance(cell, float):
-        return str(cell)
-    text = str(int(cell) if cell.is_integer() else cell)
-    return text + "e0" if EITHER.fullmatch(text) else text
+    text = str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+    return text + "e0" if isinstance(cell, float) and EITHER.fullmatch(text) else text

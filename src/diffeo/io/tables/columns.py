@@ -1,6 +1,5 @@
 """Single columns of a table: numbers to fit, or the labels of subjects."""
 
-import logging
 import os
 import unicodedata
 from collections.abc import Sequence
@@ -12,60 +11,82 @@ import numpy as np
 from diffeo.errors import InputError
 from diffeo.io.formats import name_of
 from diffeo.io.reading import Options, listed, read_errors
-from diffeo.io.tables.block import Table, bare_word, read_table
+from diffeo.io.tables.block import accounted_for, split_header
+from diffeo.io.tables.cells import read_cells
+from diffeo.io.tables.table import INDEX_WORDS, SUBJECT_WORDS, bare_word, log
 
-_log = logging.getLogger(__name__)
+_NO_LABEL = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "<NA>", "NULL", "null", "missing", ".", "?"}
 
 
 def read_columns(path: str | os.PathLike[str], names: Sequence[str | None], **options: Any) -> np.ndarray:
     """`(len(names), rows)` numbers from the named columns. None stands for the next column of numbers."""
-    with read_errors(Path(path), "a table"):
-        table = read_table(Path(path), Options(**options))
-        body = table[int(table.has_header) :]
-        if [*names] == [None, None] and {"x", "y"} <= {*table.words}:
+    with read_errors(Path(path), "a table"), accounted_for(Path(path), Options(**options)) as table:
+        headings, body = split_header(table, options.get("header"))
+        if [*names] == [None, None] and {"x", "y"} <= {*map(bare_word, headings)}:
             names = "xy"
-        chosen = [None if name is None else _column(table, name) for name in names]
-        numeric = body.is_number.sum(axis=0) > body.is_text.sum(axis=0)
-        # A column without a heading, beside others that have one, numbers the rows.
-        headed = (table.cells[0] != "") | (not table.has_header)
-        spare = [k for k in np.flatnonzero(numeric & headed) if k not in chosen]
+        chosen = [None if name is None else _column(headings, name) for name in names]
+        is_spare = body.is_number.sum(axis=0) >= np.maximum(body.is_text.sum(axis=0), 1)
+        is_spare[0] &= not any(headings) or bare_word(headings[0]) not in INDEX_WORDS - {"n", "number"}
+        spare = [k for k in np.flatnonzero(is_spare) if k not in chosen]
         if None in chosen and len(spare) != chosen.count(None):
-            found = listed([table.cells[0, k] if table.has_header else k + 1 for k in spare], 10)
-            raise InputError(
-                f"It has {len(spare)} columns of numbers to choose from ({found}), "
-                f"and {chosen.count(None)} must be chosen. Name the columns to use."
-            )
+            found = listed([headings[k] or k + 1 for k in spare], 10)
+            raise InputError(f"It needs {chosen.count(None)} of the columns of numbers ({found}). Name them.")
         columns = [spare.pop(0) if k is None else k for k in chosen]
-        if table.has_header:
-            _log.info("Using the columns: %s", listed([table.cells[0, k] for k in columns]))
-        return body[:, columns].values().T
+        log.info("Using the columns: %s", listed([headings[k] or k + 1 for k in columns]))
+        return body.values(np.s_[:, columns]).T
 
 
 def read_labels(
     path: str | os.PathLike[str], subjects: Sequence[str], column: str | None = None, **options: Any
-) -> list[str]:
-    """Each subject's cell in `column`, from a table with the subjects' names in another column."""
+) -> list[str | None]:
+    """Each subject's cell in `column`, or None if it is missing. Another column has the subjects' names."""
     with read_errors(Path(path), "a table"):
-        table = read_table(Path(path), Options(**options), trim=False)
+        table = read_cells(Path(path), Options(**options))
+        table = table[:, table.is_filled.any(axis=0)][table.is_filled.any(axis=1)]
         known = {_composed(name): name for name in subjects}
-        keys = [[_subject_in(cell, known) for cell in cells] for cells in table.cells.T]
-        named = max(range(len(keys)), key=lambda k: len(set(keys[k]) - {None}))
-        others = [k for k in range(len(keys)) if k != named]
+        keys = [[_subject_in(cell, known) for cell in cells.texts] for cells in table.T]
+        first = np.argmax(np.any(np.array(keys, bool), axis=0) & (table.is_filled.sum(axis=1) > 1))
+        headings = table[max(first - 1, 0)].texts
+        named = _column_of_names(headings, keys)
+        others = [
+            k
+            for k, name in enumerate(headings)
+            if k != named and not (k == 0 and bare_word(name) in INDEX_WORDS)
+        ]
         if column is None and len(others) != 1:
             raise InputError(
-                f"It has the columns {listed(table.cells[0], 10)}. Name the one with the labels (--column)."
+                f"It has the columns {listed(headings, 10)}. Name the one with the labels (--column)."
             )
-        cells = table.cells[:, _column(table, column) if column else others[0]]
-        spellings: dict[str, str] = {}
-        labels: dict[str, set[str]] = {name: set() for name in subjects}
-        for name, cell in zip(keys[named], cells, strict=True):
-            if name is not None and cell:
-                labels[name].add(spellings.setdefault(_gist(cell), cell))
-        if unclear := [name for name, found in labels.items() if len(found) != 1]:
+        cells = table[:, _column(headings, column) if column else others[0]]
+        spellings: dict[str | float, str] = {}
+        labels: dict[str, set[str]] = {name: set() for name in subjects if name in keys[named]}
+        for name, cell, number in zip(keys[named], cells.texts, cells.numbers, strict=True):
+            if name is not None and cell not in _NO_LABEL:
+                labels[name].add(
+                    spellings.setdefault(_gist(cell), cell) if np.isnan(number) else f"{number:.15g}"
+                )
+        if unclear := [name for name in subjects if name not in labels or len(labels[name]) > 1]:
             raise InputError(
                 f"Each subject needs one label, but these have none or several: {listed(unclear)}."
             )
-        return [min(labels[name]) for name in subjects]
+        return [min(labels[name], default=None) for name in subjects]
+
+
+def _column_of_names(headings: list[str], keys: list[list[str | None]]) -> int:
+    """Row numbers may look like subjects' names too, so headings decide among the columns that have many."""
+    counts = [len({*found} - {None}) for found in keys]
+    ranks = {
+        k: (bare_word(heading) in SUBJECT_WORDS) - (bare_word(heading) in INDEX_WORDS)
+        for k, heading in enumerate(headings)
+        if 2 * counts[k] > max(counts) or not any(counts)
+    }
+    first, *rivals = (k for k, rank in ranks.items() if rank == max(ranks.values()))
+    if rivals := [k for k in rivals if keys[k] != keys[first]]:
+        found = listed([headings[k] for k in (first, *rivals)])
+        raise InputError(
+            f"It is ambiguous which of {found} names the subjects. Head only that one 'subject'."
+        )
+    return first
 
 
 def _composed(text: str) -> str:
@@ -86,13 +107,11 @@ def _subject_in(cell: str, subjects: dict[str, str]) -> str | None:
     return next((subjects[name] for name in readings if name in subjects), None)
 
 
-def _column(table: Table, name: str) -> int:
+def _column(headings: list[str], name: str) -> int:
     """The column with this heading, or with this number, counting from 1."""
-    headings = [cell.lower() for cell in table.cells[0]]
-    if name.lower() in headings:
-        return headings.index(name.lower())
-    if table.words.count(bare_word(name)) == 1:
-        return table.words.index(bare_word(name))
+    for key in (str, str.lower, bare_word):
+        if [*map(key, headings)].count(key(name)) == 1:
+            return [*map(key, headings)].index(key(name))
     if name.isdecimal() and 1 <= int(name) <= len(headings):
         return int(name) - 1
-    raise InputError(f"It has no column {name!r}. Its first row is: {listed(table.cells[0], 10)}.")
+    raise InputError(f"It has no column {name!r}, or several. Its headings are: {listed(headings, 10)}.")

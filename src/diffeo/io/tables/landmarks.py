@@ -1,16 +1,26 @@
 """Landmarks in tables: one row a point, or one row a specimen under x1, y1, x2, y2 and so on."""
 
 import re
-from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
 from diffeo.data.shape import Shape
 from diffeo.errors import InputError
-from diffeo.io.medical import RAS_TO_LPS
-from diffeo.io.spreadsheet import distinct
-from diffeo.io.tables.block import SUBJECT_WORDS, Table, groups
+from diffeo.io.reading import Options
+from diffeo.io.tables.block import split_header
+from diffeo.io.tables.table import (
+    INDEX_WORDS,
+    SUBJECT_WORDS,
+    TIME_WORDS,
+    Table,
+    ambiguous,
+    bare_word,
+    counts_up,
+    headed,
+    run_starts,
+    subjects,
+)
+from diffeo.io.tables.times import is_even, is_ordered, stem, usual_stem
 
 # Headings of coordinates, in the order in which they are tried, and the frame that each implies.
 _AXES = {
@@ -20,89 +30,97 @@ _AXES = {
     ("r", "a", "s"): "lps",
     ("col", "row"): "picture",
     ("column", "row"): "picture",
+    ("axis2", "axis1", "axis0"): "picture",
+    ("axis1", "axis0"): "picture",
 }
-_LABEL_WORDS = ("label", "landmark", "lm", "point", "name")
-_NUMBERED = re.compile(r"([xyz])(\d+)|(.+)([xyz])")
+_COORDINATE = re.compile(r"([xyz])(\d+)|(.+)([xyz])")
+_NO_NAME = re.compile(r"(v|x|var|column)?\d|")  # What R, MATLAB, Excel and pandas call a nameless column.
 
 
-def names_coordinates(table: Table) -> bool:
-    return _axes(table) is not None or bool(_wide_columns(table))
-
-
-def shapes(table: Table) -> Iterator[Shape]:
-    axes = _axes(table)
-    if axes is None and (wide := _wide_columns(table)):
-        yield from _one_a_row(table, wide)
-        return
-    body = table[int(table.has_header) :]
-    words = table.words if table.has_header else [""] * table.cells.shape[1]
-    if axes and any(words.count(axis) > 1 for axis in axes):
-        raise InputError(
-            f"Several columns are headed {axes[0]}. Keep one, or number them {axes[0]}1, {axes[0]}2."
+def holds_landmarks(table: Table, options: Options) -> bool:
+    names, below = table[0].texts, table[1:]
+    words = [*map(bare_word, names)]
+    if points := _points(words):
+        # Coordinates whose time changes from row to row are a track, unless each row is a specimen.
+        keys = headed(names, SUBJECT_WORDS)
+        is_track = any(2 * len(run_starts(below[:, k])) > len(below) for k in headed(names, TIME_WORDS))
+        return (
+            not is_track or "x1" in words or (len(points) > 1 and bool(keys) and "" in subjects(below, keys))
         )
-    columns = [words.index(axis) for axis in axes] if axes else _unnamed_columns(body)
-    points = body[:, columns].values()
-    if axes == ("r", "a", "s"):
-        points = points * RAS_TO_LPS.diagonal()[:3]
-    others = [k for k in range(len(words)) if k not in columns]
-    subject = next((k for k in others if _names_specimens(words[k], body.cells[:, k])), None)
-    named = [k for word in _LABEL_WORDS for k in others if words[k] == word]
-    label = next((k for k in named + [k for k in others if body.is_text[:, k].all()] if k != subject), None)
-    for name, rows in groups(np.full(len(body), "") if subject is None else body.cells[:, subject]).items():
-        labels = None if label is None else body.cells[rows, label].tolist()
-        yield Shape(points[rows], labels=labels, name=name, frame=_AXES[axes] if axes else "plain")
+    is_headed = not names[0] or table.is_text[0, below.is_number.any(axis=0)].any()
+    body = below if is_headed else table
+    columns = np.flatnonzero(body.is_number.any(axis=0))
+    columns = columns[columns > 0] if is_headed and words[0] in INDEX_WORDS else columns
+    if not 2 <= len(columns) <= 4 or TIME_WORDS & {*words, *map(stem, names), usual_stem(body[:, 0])}:
+        return False
+    if body[body.is_filled.any(axis=1)].is_text.all(axis=0).any():
+        return len(columns) < 4
+    first = body[:, columns[0]]
+    is_rising = len(body) > 4 and is_ordered(first)
+    is_named = is_headed and not all(_NO_NAME.fullmatch(words[k]) for k in columns)
+    if is_named or len(columns) > 3 + is_rising or (options.many and is_even(first)):
+        return False
+    if is_rising or (options.many and not is_headed):
+        raise ambiguous("its nameless columns are landmarks or series", "layout", "'landmarks' or 'columns'")
+    return True
 
 
-def tabulated(items: Sequence[Shape]) -> tuple[list[str], list[list[Any]]]:
-    """A header and one row a point."""
-    if len({shape.ndim for shape in items}) > 1:
-        raise InputError("The shapes differ in dimension, so they do not share a table.")
-    several, labelled = len(items) > 1, any(shape.labels for shape in items)
-    names = distinct([shape.name for shape in items])
-    rows = [
-        [name] * several + [shape.labels[k] if shape.labels else ""] * labelled + point
-        for shape, name in zip(items, names, strict=True)
-        for k, point in enumerate(shape.points.tolist())
+def shapes(table: Table, options: Options) -> list[Shape]:
+    words = [*map(bare_word, table[0].texts)]
+    points, axes = _points(words), _axes(words)
+    names, body = split_header(table, bool(points) or options.header)
+    filled = body[body.is_filled.any(axis=1)]
+    columns = np.array([*points.values()] or [_nameless(names, filled)])
+    others = [k for k in range(len(names)) if k not in columns and filled.is_filled[:, k].any()]
+    # Where rows are known by their place alone, an empty one is a missing point.
+    body = filled if len(points) > 1 or filled.is_filled[:, others].all(axis=0).any() else body
+    values = body.values(np.s_[:, columns]) * ([-1, -1, 1] if axes == ("r", "a", "s") else 1)
+    worded = [k for k in others if body.is_text[:, k].all()]
+    keys = sorted(
+        headed(names, SUBJECT_WORDS), key=lambda k: (words[k] in ("id", "name"), len(run_starts(body[:, k])))
+    )
+    if len(points) > 1:
+        named = body[:, [*keys, *worded][0]].texts if keys or worded else [""] * len(body)
+        return [Shape(row, labels=[*points], name=name) for row, name in zip(values, named, strict=True)]
+    groups, frame = subjects(body, keys), _AXES.get(axes, "plain")
+    own = max(groups.values(), key=len)
+    labelling = [
+        k for k in headed(names, {"label", "landmark", "lm", "point", "name"}) + worded if k in others
     ]
-    return ["specimen"] * several + ["label"] * labelled + [*"xyz"[: items[0].ndim]], rows
+    label = next((k for k in labelling if len({*body[own, k].texts}) >= min(2, len(own))), None)
+    return [
+        Shape(
+            values[rows, 0], labels=None if label is None else body[rows, label].texts, name=name, frame=frame
+        )
+        for name, rows in groups.items()
+    ]
 
 
-def _axes(table: Table) -> tuple[str, ...] | None:
-    return next((axes for axes in _AXES if set(axes) <= set(table.words)), None)
+def _axes(words: list[str]) -> tuple[str, ...]:
+    return next((axes for axes in _AXES if set(axes) <= set(words)), ())
 
 
-def _names_specimens(word: str, cells: np.ndarray) -> bool:
-    return word in SUBJECT_WORDS and len(groups(cells)) <= len(cells) / 2
-
-
-def _unnamed_columns(body: Table) -> list[int]:
-    """The columns of numbers, without a first one that counts the rows."""
-    columns = np.flatnonzero(body.is_number.sum(axis=0) > body.is_text.sum(axis=0)).tolist()
-    if len(columns) > 2 and len(body) > 4:
-        first = body.numbers[:, columns[0]]
-        columns = columns[1:] if first[0] in (0, 1) and (np.diff(first) == 1).all() else columns
-    if not 1 <= len(columns) <= 3:
-        raise InputError(f"It has {len(columns)} columns of numbers. Head the coordinates x, y and z.")
-    return columns
-
-
-def _wide_columns(table: Table) -> dict[str, list[int]]:
-    """Each landmark's columns, under headings such as x1 or nose_x."""
+def _points(words: list[str]) -> dict[str, list[int]]:
+    """The columns of each point in a row: of one under x and y, or of several under x1 or nose_x."""
+    if axes := _axes(words):
+        if sum(word in {*axes, "axis3"} for word in words) > len(axes):
+            raise InputError(f"It has more coordinates than {', '.join(axes)}. Keep one set, or number them.")
+        return {"": [*map(words.index, axes)]}
     found: dict[str, dict[str, int]] = {}
-    for k, word in enumerate(table.words):
-        if match := _NUMBERED.fullmatch(word):
+    for k, word in enumerate(words):
+        if match := _COORDINATE.fullmatch(word):
             found.setdefault(match[2] or match[3], {})[match[1] or match[4]] = k
     points = {label: [axes[a] for a in sorted(axes)] for label, axes in found.items() if {*"xy"} <= {*axes}}
-    return points if len({len(columns) for columns in points.values()}) == 1 else {}
+    if len({*map(len, points.values())}) > 1:
+        raise InputError("Only some of its landmarks have a column for z.")
+    return points
 
 
-def _one_a_row(table: Table, wide: dict[str, list[int]]) -> Iterator[Shape]:
-    body, columns = table[1:], np.array([*wide.values()])
-    points = body[:, columns].values()
-    if len(wide) == 1:
-        yield Shape(points[:, 0])
-        return
-    others = [k for k in range(body.cells.shape[1]) if k not in columns]
-    named = [k for k in others if table.words[k] in SUBJECT_WORDS or body.is_text[:, k].all()]
-    for k, row in enumerate(points):
-        yield Shape(row, labels=[*wide], name=body.cells[k, named[0]] if named else "")
+def _nameless(names: list[str], body: Table) -> list[int]:
+    """The columns of numbers, without a first one that counts the rows."""
+    first, *rest = np.flatnonzero(body.is_number.sum(axis=0) > body.is_text.sum(axis=0)).tolist()
+    is_headed_so = any(names) and first in headed(names, INDEX_WORDS | SUBJECT_WORDS)
+    is_index = len(rest) > 1 and (is_headed_so or (len(body) > 4 and counts_up(body.numbers[:, first])))
+    if len(columns := rest if is_index else [first, *rest]) > 3:
+        raise InputError(f"It has {len(columns)} columns of numbers. Head the coordinates x, y and z.")
+    return columns

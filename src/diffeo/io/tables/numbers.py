@@ -1,89 +1,55 @@
 """From cells to numbers, whichever marks they are written with."""
 
-import math
 import re
-from collections.abc import Iterable
-from itertools import islice, repeat
+from itertools import islice
 
 import numpy as np
 
-from diffeo.errors import InputError
+from diffeo.io.tables.table import ambiguous
 
-_NUMERIC = re.compile(r"[+-]?[.,]?\d[\d.,]*(?:[eE][+-]?\d+)?")
-# One mark before three digits may be a decimal mark, or may group thousands.
-EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
-_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,' \u00a0\u202f’])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d*)?")
-_MOST_VOTES = 1000
+EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # Its mark may be decimal, or may group thousands.
+_WRITTEN = {
+    mark: re.compile(
+        rf"[+-]?(\d*|[1-9]\d{{0,2}}([{other}' \xa0\u202f’]\d{{3}})+)(\{mark}\d*)?(?<=\d)([eE][+-]?\d+)?"
+    )
+    for mark, other in (".,", ",.")
+}
 
 
-def to_numbers(cells: np.ndarray, decimal: str) -> np.ndarray:
+def to_numbers(cells: list[str], decimal: str) -> np.ndarray:
     """The cells' values, with NaN for those that are missing or text."""
-    filled = cells != ""
-    texts = cells[filled]
-    # `float` reads most cells. It must not take 1_000 for a number, nor 1.000 for one among decimal commas.
-    plain: Iterable[str] = texts.tolist()
-    for old, new in [("_", "?")] + [(".", "?"), (",", ".")] * (decimal == ","):
-        plain = map(str.replace, plain, repeat(old), repeat(new))
-    values = _floats(plain)
-    rest = np.isnan(values)
-    known = {text: _to_number(text, decimal) for text in set(texts[rest])}
-    values[rest] = [known[text] for text in texts[rest]]
-    numbers = np.full(cells.shape, np.nan)
-    numbers[filled] = np.where(np.isinf(values), np.nan, values)
-    return numbers
-
-
-def _floats(texts: Iterable[str]) -> np.ndarray:
-    """NaN where `float` fails. Only those cells cost a turn of the loop."""
+    # `float` must not take 1_000 for a number, nor 1.000 for one among decimal commas.
+    plain = "\0".join(cells).translate(str.maketrans("_.,", "??." if decimal == "," else "?.,")).split("\0")
     values: list[float] = []
-    remaining = map(float, texts)
-    while True:
+    remaining = map(float, (cell or "nan" for cell in plain))
+    while len(values) < len(cells):  # Only the cells that `float` refuses cost a turn.
         try:
             values.extend(remaining)
-            return np.array(values)
         except ValueError:
-            values.append(math.nan)
+            cell = cells[len(values)] if _WRITTEN[decimal].fullmatch(cells[len(values)]) else ""
+            values.append(float(re.sub(rf"[^\deE+{decimal}-]", "", cell).replace(",", ".") or "nan"))
+    return np.where(np.isinf(found := np.array(values)), np.nan, found)
 
 
-def _to_number(cell: str, decimal: str) -> float:
-    grouped = _GROUPED.fullmatch(cell)
-    if grouped and grouped[1] != decimal:
-        cell = cell.replace(grouped[1], "")
-    cell = cell.replace(decimal, ".")
-    return float(cell) if _NUMERIC.fullmatch(cell) and cell.count(".") < 2 and "," not in cell else math.nan
-
-
-def decimal_mark(cells: np.ndarray, lines: np.ndarray, separator: str) -> str:
+def decimal_mark(cells: np.ndarray, separator: str) -> str:
     """The mark that most numbers imply. Semicolons between cells suggest commas."""
     texts = cells.ravel().tolist()
-    if separator != ";" and not any(_NUMERIC.fullmatch(text) for text in texts if "," in text):
+    if separator != ";" and not any(_readings(text) for text in texts if "," in text):
         return "."
-    marked = (text for text in texts if ("," in text or "." in text) and _NUMERIC.fullmatch(text))
-    if votes := [*islice(filter(None, map(_vote, marked)), _MOST_VOTES)]:
+    marked = (_readings(text) for text in texts if "," in text or "." in text)
+    if votes := [*islice((marks for marks in marked if len(marks) == 1), 1000)]:
         return max(".,", key=votes.count)
-    doubtful = [*filter(EITHER.fullmatch, texts)]
-    marks = {text[-4] for text in doubtful}
-    if not doubtful or (separator == ";" and marks == {","}):
+    marks = {text[-4] for text in filter(EITHER.fullmatch, texts)}
+    if not marks or (separator == ";" and marks == {","}):
         return ","
     # A column with three decimals in every cell has no thousands.
-    if len(marks) == 1 and not any(map(_mixes_with_whole_numbers, cells.T)):
+    mixed = (any(map(EITHER.fullmatch, c)) and any(t.lstrip("+-").isdecimal() for t in c) for c in cells.T)
+    if len(marks) == 1 and not any(mixed):
         return marks.pop()
-    raise InputError(
-        f"{doubtful[0]!r} on line {lines[texts.index(doubtful[0]) // cells.shape[1]]} is ambiguous: its mark "
-        "may be decimal, or may group thousands. Give the decimal mark with decimal= (--decimal)."
-    )
+    at = next(k for k, text in enumerate(texts) if EITHER.fullmatch(text))
+    raise ambiguous(f"{texts[at]} on line {at // cells.shape[1] + 1} has decimals", "decimal", "'.' or ','")
 
 
-def _vote(cell: str) -> str:
-    """The decimal mark that a number implies, if any. Dates such as 1.2.2024 imply none."""
-    if EITHER.fullmatch(cell):
-        return ""
-    if grouped := _GROUPED.fullmatch(cell):
-        return "." if grouped[1] == "," else ","
-    marks = re.findall(r"[.,]", cell)
-    return marks[0] if len(marks) == 1 else ""
-
-
-def _mixes_with_whole_numbers(column: np.ndarray) -> bool:
-    """Whether a column has numbers such as 1.234 beside numbers such as 987."""
-    return any(map(EITHER.fullmatch, column)) and any(cell.lstrip("+-").isdecimal() for cell in column)
+def _readings(cell: str) -> str:
+    """The decimal marks with which a cell is a number."""
+    return "".join(mark for mark, pattern in _WRITTEN.items() if pattern.fullmatch(cell))

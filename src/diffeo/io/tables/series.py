@@ -1,9 +1,6 @@
 """Signals in tables: series in columns or in rows, or one row a sample with a column of subjects."""
 
-import logging
-import re
-from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,207 +8,130 @@ from diffeo.data.grid import Grid
 from diffeo.data.image import Image
 from diffeo.errors import InputError
 from diffeo.io.reading import Options, listed
-from diffeo.io.spreadsheet import distinct
-from diffeo.io.tables.block import SUBJECT_WORDS, Table, bare_word, groups
-from diffeo.io.tables.layout import TIME_WORD, in_columns, is_even, is_increasing, times
+from diffeo.io.tables.layout import in_columns, split_samples
+from diffeo.io.tables.table import (
+    INDEX_WORDS,
+    LABEL_WORDS,
+    SUBJECT_WORDS,
+    TIME_WORDS,
+    Table,
+    ambiguous,
+    bare_word,
+    counts_up,
+    headed,
+    log,
+    span,
+    subjects,
+)
+from diffeo.io.tables.times import CLOCK, DAY, as_times, is_even, is_ordered, usual_stem
 
-_log = logging.getLogger(__name__)
-_DESCRIBING_WORDS = SUBJECT_WORDS | {"class", "label", "group", "sex", "gender", "target", "condition"}
-_COUNTING_WORDS = ("", "index", "no", "n", "row", "sample", "unnamed0")
+_UNTIMED = "or pass time=False (--no-time)"
 
 
 def signals(table: Table, options: Options) -> list[Image]:
     """One signal for each series, or, unless many are expected, one signal with a channel for each."""
-    if options.layout != "rows" and (found := _long_form(table)):
+    if options.layout != "rows" and (found := _long_form(table[0].texts, table[1:])):
         return found
-    if options.layout == "rows" or (options.layout == "auto" and not in_columns(table)):
-        table = table.transposed
-    names, body = _split_names(table)
-    body = _in_numbered_order(body)
-    clocks = _time_columns(names, body, options.time)
-    # Each series belongs to the nearest time column on its left, or else to the first.
-    clock_of = {
-        k: max((c for c in clocks if c < k), default=min(clocks, default=None))
-        for k in range(len(names))
-        if k not in clocks
-        and body.is_number[:, k].any()
-        and not _describes(names[k], body[:, k], bool(clocks))
-    }
-    if not clock_of:
-        raise InputError("It holds times, but no series.")
-    if empty := [name for k, name in enumerate(names) if name and not body.is_filled[:, k].any()]:
-        _log.info("Passed over series without values: %s", listed(empty))
-    axes = {k: _Axis(None if k is None else _clock(body[:, k])) for k in [None, *clocks]}
-    values = body[:, [*clock_of]].values()
-    if not options.many and len(clocks) < 2:
-        return [axes[min(clocks, default=None)].signal(values, "")]
-    return [axes[c].signal(values[:, [j]], names[k]) for j, (k, c) in enumerate(clock_of.items())]
+    is_down = options.layout == "columns" or (options.layout == "auto" and in_columns(table))
+    names, body = split_samples(table, is_down, options.header)
+    timing = [] if options.time is False else headed(names, TIME_WORDS)
+    timing = timing or [0] * (_starts_with_times(names, body) if options.time is None else options.time)
+    clock = _clock(names, body, timing, slice(None)) if timing else None
+    names, values = _series(names, body, timing)
+    grids: dict[bytes, Grid] = {}
+    parts = zip(values.T.copy()[..., None], names, strict=True) if options.many else [(values, "")]
+    return [_signal(part, clock, name, grids) for part, name in parts]
 
 
-def tabulated(items: Sequence[Image]) -> tuple[list[str], list[list[Any]]]:
-    """A header and one row a sample: a column for each signal if they share their times."""
-    if {(image.ndim, image.n_channels) for image in items} != {(1, items[0].n_channels)}:
-        raise InputError("A table holds signals with equally many channels. Use .npy, .tif or .nii.gz.")
-    names, count = distinct([image.name for image in items]), items[0].n_channels
-    channels = ["value"] if count == 1 else [f"channel_{k + 1}" for k in range(count)]
-    blocks = [np.column_stack([image.grid.points(), image.channels().T]) for image in items]
-    if len(items) == 1:
-        return ["time", *channels], blocks[0].tolist()
-    if count == 1 and len({image.grid for image in items}) == 1:
-        return ["time", *names], np.column_stack([blocks[0], *(block[:, 1] for block in blocks[1:])]).tolist()
-    rows = [[name, *row] for name, block in zip(names, blocks, strict=True) for row in block.tolist()]
-    return ["subject", "time", *channels], rows
-
-
-def _long_form(table: Table) -> list[Image]:
-    words, body = table.words, table[1:]
-    clock = next((k for k, word in enumerate(words) if TIME_WORD.fullmatch(word)), None)
-    keys = [k for k, word in enumerate(words) if word in SUBJECT_WORDS] or [
-        k for k in range(len(words)) if k != clock and len(body) and body.is_text[:, k].all()
+def _long_form(names: list[str], body: Table) -> list[Image]:
+    if not (timing := headed(names, TIME_WORDS)):
+        return []
+    body = body[body.is_filled.any(axis=1)]
+    runs_once = any(is_ordered(as_times(body[:, k])) for k in timing)
+    # Beside times that never start again, text on their right remarks on the samples.
+    worded = [k for k in np.flatnonzero(body.is_text.all(axis=0)).tolist() if k < timing[0] or not runs_once]
+    keys = headed(names, SUBJECT_WORDS) or [k for k in worded if k not in timing]
+    if "" in (groups := subjects(body, keys)) or (len(groups) == 1 and runs_once):
+        return []
+    sizes = np.array([*map(len, groups.values())])
+    order, starts = np.concatenate([*groups.values()]), sizes.cumsum() - sizes
+    body = body if counts_up(order) else body[order]
+    rows, firsts = [*map(slice, starts, starts + sizes)], np.repeat(starts, sizes)
+    clock = _clock(names, body, timing, rows[sizes.argmax()])
+    if CLOCK.fullmatch(clock.cells[0]):  # Each subject starts on a day of its own.
+        clock = replace(clock, numbers=clock.numbers - clock.numbers[firsts] // DAY * DAY)
+    # What is fixed for each subject, such as its weight, is no channel.
+    traits = [
+        k for k, values in enumerate(body.numbers.T) if (values == values[firsts]).all() and np.ptp(values)
     ]
-    if clock is None or not keys or is_increasing(times(body[:, clock])):
-        return []
-    subjects = groups(body.cells[:, keys[0]])
-    if len(subjects) > len(body) / 2:
-        return []
-    columns = [
-        k for k, word in enumerate(words) if k != clock and body.is_number[:, k].any()
-        if not _describes(word, body[:, k], timed=True)
-    ]  # fmt: skip
-    values, axis = body[:, columns].values(), _clock(body[:, clock])
-    return [_Axis(axis[rows]).signal(values[rows], name) for name, rows in subjects.items()]
+    _, values = _series(names, body, [*timing, *keys, *traits])
+    return [_signal(values[own], clock[own], name, {}) for name, own in zip(groups, rows, strict=True)]
 
 
-def _split_names(table: Table) -> tuple[list[str], Table]:
-    """Each column's heading, and the rows of samples. Rows that describe the subjects are taken out."""
-    rest = table[:, 1:] if table.cells.shape[1] > 1 else table
-    describing: Any = rest.is_text.any(axis=1) & ~rest.is_number.any(axis=1)
-    labelled = table.is_text[:, 0]
-    describing[labelled] |= np.isin([*map(bare_word, table.cells[labelled, 0])], [*_DESCRIBING_WORDS])
-    corner_heads = not table.is_number[0, 0] and len(table) > 2 and times(table[1:, 0]) is not None
-    if corner_heads and (table.is_text[0, 0] or is_increasing(times(table[1:, 0]))):
-        describing[0] |= times(table[:, 0]) is None
-    if not describing.any() and _holds_codes(rest):
-        describing[0] = True
-    if describing.all():
-        raise InputError("It holds no samples in this layout.")
-    candidates = table.cells[describing].tolist() or [[""] * table.cells.shape[1]]
-    names = max(candidates, key=lambda row: len(set(row)))
-    if len(set(names[1:])) < len(names) / 2:
-        names = [names[0] if TIME_WORD.fullmatch(bare_word(names[0])) else ""] + [""] * (len(names) - 1)
-    return names, table[~describing]
+def _starts_with_times(names: list[str], body: Table) -> bool:
+    """Whether a first column that is not headed as time holds times."""
+    side, words = body[:, 0], [bare_word(name).rstrip("0123456789") for name in names[:2]]
+    if len(names) == 1 or not is_ordered(side) or words[0] == words[1] != "":
+        return bool(usual_stem(side))
+    values = f"the values from {side[:1].texts[0]} to {side[-1:].texts[0]}"
+    if not (is_even(side) or (any(names) and words[0] in INDEX_WORDS | SUBJECT_WORDS)):
+        raise ambiguous(f"{values} are times or a series", "time", "True, or False (--no-time)")
+    log.info("In a table, %s are taken for times.", values)
+    return True
 
 
-def _in_numbered_order(body: Table) -> Table:
-    """Samples headed t1, t10, t2 and so on, as sorting the headings leaves them, go by those numbers."""
-    if not body.is_text[:, 0].all():
-        return body
-    heads = [re.fullmatch(r"(\D+)(\d{1,9})", cell) for cell in body.cells[:, 0].tolist()]
-    numbers = [int(head[2]) for head in heads if head and heads[0] and head[1] == heads[0][1]]
-    return body[np.argsort(numbers)] if len(set(numbers)) == len(body) else body
-
-
-def _holds_codes(table: Table) -> bool:
-    """Whether the first row numbers the subjects or their classes: whole numbers, above fractions."""
-    first, rest = table.numbers[0], table.numbers[1:][table.is_number[1:]]
-    return bool((first % 1 == 0).all() and len(set(first)) > 1 and rest.size and (rest % 1 != 0).mean() > 0.8)
-
-
-def _describes(heading: str, column: Table, timed: bool) -> bool:
-    """Whether a column is about the samples, and not a series."""
-    word = bare_word(heading)
-    counts = timed and word in _COUNTING_WORDS and bool((np.diff(column.numbers) == 1).all())
-    return word in _DESCRIBING_WORDS or counts
-
-
-def _time_columns(names: list[str], body: Table, told: bool | None) -> list[int]:
-    if told is False:
-        return []
-    headed = [k for k, name in enumerate(names) if TIME_WORD.fullmatch(bare_word(name))]
-    if headed or told:
-        return headed or [0]
-    # A faulty cell must not hide that the rest are times. It is reported when they are read.
-    numeric = body.is_number[:, 0]
-    first = body.numbers[numeric, 0] if numeric.mean() > 0.75 else times(body[:, 0])
-    if first is None or not is_increasing(first) or len(names) == 1:
-        return []
-    if body.is_text[:, 0].all() or is_even(first) or bare_word(names[0]) in SUBJECT_WORDS:
-        return [0]
-    verdict = _first_is_time(names, body.numbers)
-    if verdict is not None:
-        return [0] * verdict
-    raise InputError(
-        f"It is ambiguous whether the rising values from {body.cells[0, 0]} to {body.cells[-1, 0]} are times "
-        "or a series. Head them 'time', or pass time=True or time=False (--time, --no-time)."
-    )
-
-
-def _first_is_time(names: list[str], columns: np.ndarray) -> bool | None:
-    """Whether an unevenly rising first column is unlike the others, in its name or its values."""
-    first, *stems = (re.sub(r"[\d_ ]+", "", name.lower()) for name in names)
-    if first and first == stems[0]:
-        return False
-    if all(stems) and (not first or (len(stems) > 1 and len(set(stems)) <= len(stems) / 2)):
-        return True
-    if len(columns) > 7 and not any(is_increasing(column[~np.isnan(column)]) for column in columns.T[1:]):
-        return True
-    complete = columns[~np.isnan(columns).any(axis=1)]
-    if len(stems) < 4 or len(complete) == 0:
-        return None
-    own, *others = np.linalg.norm(complete.T - np.median(complete[:, 1:], axis=1), axis=1)
-    return True if own > 4 * max(others) else False if own < 2 * max(others) else None
-
-
-class _Axis:
-    """A column of times, or none for row numbers. Signals that use the same rows share one grid."""
-
-    def __init__(self, clock: Table | None) -> None:
-        self._clock = clock
-        self._grids: dict[bytes, tuple[Grid, np.ndarray]] = {}
-
-    def signal(self, values: np.ndarray, name: str) -> Image:
-        """A signal from its first value to its last, in order of time. Gaps between them stay NaN."""
-        used = ~np.isnan(values).all(axis=1)
-        if used.sum() < 2:
-            raise InputError(
-                f"The series {name or 'in it'} has {used.sum()} values, and a signal needs 2 or more."
-            )
-        span = slice(used.argmax(), len(used) - used[::-1].argmax())
-        used[span] |= self._clock is None or self._clock.is_number[span]
-        if used.tobytes() not in self._grids:
-            rows = np.flatnonzero(used)
-            when = rows.astype(float) if self._clock is None else _checked_times(self._clock[rows])
-            self._grids[used.tobytes()] = Grid.from_axes(np.sort(when)), rows[np.argsort(when)]
-        grid, rows = self._grids[used.tobytes()]
-        return (
-            Image(values[rows, 0], grid, name=name)
-            if values.shape[1] == 1
-            else Image(values[rows], grid, -1, name)
-        )
-
-
-def _clock(column: Table) -> Table:
-    """A column of times, with dates and clock times as numbers."""
-    filled = column.is_number | column.is_text
-    found = times(column[filled])
-    if found is None:
-        odd = next((k for k in np.flatnonzero(filled) if times(column[[k]]) is None), filled.argmax())
+def _clock(names: list[str], body: Table, timing: list[int], own: slice) -> Table:
+    """The one column of times. Counts of frames, and constants in a subject's `own` rows, give way."""
+    if len(timing) > 1:
+        timing = [k for k in timing if len({*body[own, k].texts}) > 1] or timing
+        timing = [k for k in timing if bare_word(names[k]) != "frame"] or timing
+    if len(timing) > 1:
+        rivals = listed([names[k] for k in timing])
         raise InputError(
-            f"Line {column.lines[odd]} has {column.cells[odd]!r}, which is no time, or an ambiguous one. "
-            "Write a number, a date such as 2024-01-31, or a clock time such as 12:30:00."
+            f"It is ambiguous which of {rivals} gives the times. Join them, or rename all but one."
         )
-    numbers = column.numbers.copy()
-    numbers[filled] = found
-    return Table(column.cells, numbers, column.lines)
+    if (clock := as_times(body[:, timing[0]])).is_text.any():
+        odd = np.array([as_times(clock[k : k + 1]).is_text[0] for k in range(len(clock))])
+        cause = f"for a time. Write a number, a date such as 2024-01-31, or a time such as 23:30; {_UNTIMED}"
+        raise clock.fault(odd if odd.any() else clock.is_text, cause)
+    clock.values()
+    return clock
 
 
-def _checked_times(clock: Table) -> np.ndarray:
+def _series(names: list[str], body: Table, taken: list[int]) -> tuple[list[str], np.ndarray]:
+    """The columns of numbers that are not `taken`, but for whole numbers that count or classify the rows."""
+    is_series, labelling = body.is_number.any(axis=0), headed(names, LABEL_WORDS)
+    counts_rows = len(taken) > 0 and len(body) > 4 and counts_up(body.numbers[:, 0])
+    labelling += [0] * (any(names) and (counts_rows or bare_word(names[0]) in INDEX_WORDS))
+    is_series[labelling] = (body.numbers[:, labelling] % 1 > 0).any(axis=0)
+    is_series[taken] = False
+    if empty := [names[k] for k in np.flatnonzero(~body.is_filled.any(axis=0)) if names[k]]:
+        log.info("These series of a table have no values: %s.", listed(empty, 20))
+    if not is_series.any():
+        raise InputError("It holds times or labels, but no series.")
+    return [names[k] for k in np.flatnonzero(is_series)], body.T[is_series].T.values()
+
+
+def _signal(values: np.ndarray, clock: Table | None, name: str, grids: dict[bytes, Grid]) -> Image:
+    """A signal from its first value to its last, with NaN in its gaps. Equal times share one of `grids`."""
+    kept = ~np.isnan(values).all(axis=1)
+    if (count := np.count_nonzero(kept)) < 2:
+        raise InputError(f"The series {name or 'in it'} has {count} values, and a signal needs 2 or more.")
+    kept[span(kept)] |= clock is None or clock.is_number[span(kept)]
+    if (key := kept.tobytes()) not in grids:
+        grids[key] = Grid.from_axes(np.flatnonzero(kept)) if clock is None else _grid(clock[kept])
+    values, has_channels = values if kept.all() else values[kept], values.shape[1] > 1
+    return Image(values if has_channels else values[:, 0], grids[key], -1 if has_channels else None, name)
+
+
+def _grid(clock: Table) -> Grid:
+    """Rows keep their order, so times that fall give an axis that points backwards."""
     if not clock.is_number.all():
-        raise InputError(f"Line {clock.lines[~clock.is_number][0]} has a value, but no time. Fill it in.")
-    order = np.argsort(clock.numbers, kind="stable")
-    again = np.sort(order[1:][np.diff(clock.numbers[order]) == 0])
-    if len(again):
-        raise InputError(
-            f"The time {clock.cells[again[0]]} comes again on line {clock.lines[again[0]]}. Keep one."
-        )
-    return clock.numbers
+        raise clock.fault(~clock.is_number, "for the time of a value. Fill it in")
+    steps = np.diff(clock.numbers)
+    direction = 1 if 2 * np.count_nonzero(steps >= 0) >= len(steps) else -1
+    if (odd := direction * steps <= 0).any():
+        remedy = f"Sort the samples, or write times that do not start again, such as dates; {_UNTIMED}"
+        raise clock[1:].fault(odd, f"for a time, which is repeated or out of order. {remedy}")
+    grid = Grid.from_axes(direction * clock.numbers)
+    return grid if direction > 0 else grid.transformed(np.diag([-1.0, 1.0]))

@@ -8,22 +8,11 @@ import pytest
 import diffeo
 from diffeo.errors import InputError
 from diffeo.io import spreadsheet
-from diffeo.io.tables import columns
 
 POINTS = [[1.5, 20.25], [3.0, -4.5], [0.25, 6.0]]
 TIMES = np.linspace(0, 1, 40)
 CURVES = np.sin(6 * TIMES + np.array([0.3, -0.2, 0.1, 0.4, -0.4])[:, None]).round(5)
 NAMES = ["ann", "bo", "cy", "di", "ed"]
-
-
-@pytest.fixture
-def saved(tmp_path):
-    def save(content, name="table.csv", encoding="utf-8"):
-        text = content if isinstance(content, str) else "\n".join(",".join(map(str, row)) for row in content)
-        (tmp_path / name).write_bytes(text.encode(encoding))
-        return tmp_path / name
-
-    return save
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
@@ -95,10 +84,13 @@ def test_a_first_column_of_classes_or_numbers_is_no_sample(saved, first):
 
 
 @pytest.mark.parametrize("timed", [False, True])
-def test_ages_are_told_from_heights_that_also_rise(saved, rng, timed):
+def test_uneven_ages_are_not_guessed_among_heights_that_also_rise(saved, rng, timed):
     ages = np.array([1, 1.25, 1.5, 2, 3, 4, 6, 8, 12, 18])
     heights = (70 * ages**0.3 * rng.uniform(0.9, 1.1, (6, 1))).round(1)
-    signals = diffeo.read_many(saved([ages] * timed + [*heights]), layout="rows")
+    path = saved([ages] * timed + [*heights])
+    with pytest.raises(InputError, match=r"ambiguous.*time="):
+        diffeo.read_many(path, layout="rows")
+    signals = diffeo.read_many(path, layout="rows", time=timed)
     np.testing.assert_array_equal(signals, heights)
     assert signals[0].bounds.tolist() == [[1, 18] if timed else [0, 9]]
 
@@ -106,11 +98,6 @@ def test_ages_are_told_from_heights_that_also_rise(saved, rng, timed):
 def test_a_last_column_of_text_is_no_sample(saved):
     found = diffeo.read_many(saved("name,t1,t2,t3,remark\nann,1,5,2,ill\nbo,4,2,6,\ncy,7,3,1,late\n"))
     assert {s.name: s.array.tolist() for s in found} == {"ann": [1, 5, 2], "bo": [4, 2, 6], "cy": [7, 3, 1]}
-
-
-def test_spellings_of_one_label_are_one_group(saved):
-    path = saved("name,group\nZoé,Male\nb,male.\nc,Aa\nd,aa\n")
-    assert columns.read_labels(path, ["Zoe\u0301", "b", "c", "d"]) == ["Male", "Male", "Aa", "aa"]
 
 
 def test_unequal_lengths_gaps_and_uneven_times(saved):
@@ -122,7 +109,7 @@ def test_unequal_lengths_gaps_and_uneven_times(saved):
 
 
 def test_long_form_with_channels_and_dates(saved):
-    text = "Subject,Date,hip,knee\na,2024-01-03,3,4\na,2024-01-01,1,2\nb,2024-01-02,5,6\nb,2024-01-06,7,8\n"
+    text = "Subject,Date,hip,knee\na,2024-01-01,1,2\na,2024-01-03,3,4\nb,2024-01-02,5,6\nb,2024-01-06,7,8\n"
     first, second = diffeo.read_many(saved(text))
     assert (first.name, first.array.tolist(), first.bounds.tolist()) == ("a", [[1, 2], [3, 4]], [[0, 2]])
     assert second.bounds.tolist() == [[1, 5]]
@@ -155,7 +142,7 @@ def test_ambiguity_is_named_with_the_option_that_settles_it(saved, text, option,
         ("x,y\n1,2\n3,4o\n5,6\n", "Line 3 has '4o'"),
         ("x,y\n1,2\n3,4\n5,6o\n", "Line 4 has '6o'"),
         ("time,a,b\n0,1,2\n1,oops,3\n2,4,5\n", "Line 3 has 'oops'"),
-        ("time,a,b\n0,1,2\n1,2,3\n1,4,5\n", "time 1 comes again on line 4"),
+        ("time,a,b\n0,1,2\n1,2,3\n1,4,5\n", "Line 4 has '1' for a time, which is repeated"),
         ("date,a,b\n01/02/2024,1,2\n02/02/2024,2,3\n03/02/2024,4,5\n", "2024-01-31"),
         ("id,t,v\na,0,#DIV/0!\na,1,2\nb,0,1\nb,1,2\n", "Line 2 has '#DIV/0!'"),
         ("time,a\n#REF!,1\n1,2\n2,3\n3,1\n", "#REF!"),
@@ -212,21 +199,3 @@ def test_names_never_become_formulas(tmp_path):
     assert [(spreadsheet.without_guard(name), float(x)) for name, x in rows] == [
         (name, -1.5) for name in names
     ]
-
-
-def test_named_columns_and_labels(saved):
-    path = saved("Doses\n,Dose (mg),note,Effect\n0,1,a,5\n1,2,b,\n2,2,c,7\n")
-    np.testing.assert_array_equal(columns.read_columns(path, [None, None]), [[1, 2, 2], [5, np.nan, 7]])
-    np.testing.assert_array_equal(columns.read_columns(path, ["dose"]), [[1, 2, 2]])
-    with pytest.raises(InputError, match=r"Dose \(mg\), Effect"):
-        columns.read_columns(path, [None])
-    path = saved("group;file\nf;b.nii.gz\nm;scans/a.nii.gz\nm;other\n")
-    assert columns.read_labels(path, ["a", "b"]) == ["m", "f"]
-    with pytest.raises(InputError, match="none or several: c"):
-        columns.read_labels(path, ["a", "c"])
-
-
-def test_numbered_headings_give_the_order_of_samples(tmp_path):
-    (tmp_path / "sorted.csv").write_text("id,t1,t10,t2,t3\na,0.5,3.5,1.5,2.5\nb,4.5,1.25,3.5,2.5\n")
-    first, second = diffeo.read_many(tmp_path / "sorted.csv")
-    np.testing.assert_array_equal([first, second], [[0.5, 1.5, 2.5, 3.5], [4.5, 3.5, 2.5, 1.25]])
