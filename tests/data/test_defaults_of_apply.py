@@ -72,7 +72,8 @@ def test_whole_intensities_are_blended(rng):
 
 def test_a_header_decides(rng):
     assert is_label_map(diffeo.Image(scan(rng, (30, 30)), header={"labels": True}))
-    assert not is_label_map(diffeo.Image(np.eye(30), header={"labels": False}))
+    phantom = diffeo.Image(np.eye(30), header={"labels": False})
+    assert not is_label_map(phantom) and is_label_map(phantom.replace(array=phantom.array > 0))
     assert not is_label_map(diffeo.Image(rng.random((30, 30)), header={"labels": True}))
 
 

@@ -104,6 +104,18 @@ def test_slices_that_nearly_coincide_do_so_in_their_worlds(tmp_path, view):
     )
 
 
+def test_oblique_slices_share_the_view_of_their_warp(tmp_path, rng):
+    """One is nearest to axial and the other to coronal, where it would be upside down."""
+    values, images = rng.random((21, 21, 1)), []
+    for degrees in (-44, -46):
+        axes = Rotation.from_rotvec([degrees, 0, 0], degrees=True).as_matrix()
+        affine = nibabel.affines.from_matvec(axes, -axes @ [10, 10, 0])
+        images.append(diffeo.read(nifti(tmp_path / "a.nii", values, affine)))
+    assert np.linalg.det(images[0].grid.affine @ images[1].grid.affine) < 0
+    still = Pose(np.eye(3)).between(images[0].grid, images[0].grid)
+    np.testing.assert_allclose(still.apply(images[1]), images[0], atol=1e-4)
+
+
 def test_spm_s_mat_file_places_an_analyze_image(tmp_path):
     nibabel.save(nibabel.AnalyzeImage(np.ones((4, 5, 6), np.int16), None), tmp_path / "a.hdr")
     scipy.io.savemat(tmp_path / "a.mat", {"mat": AFFINE}, format="4")
@@ -150,7 +162,7 @@ def test_a_segmentation_stays_one_for_slicer(tmp_path, rng):
     stale = [
         "Segment0_Extent:=1 2 1 2 1 2",
         "Segmentation_ReferenceImageExtentOffset:=7 8 9",
-        "Segmentation_ConversionParameters:=Reference image geometry|1;0;|Geometry&Smoothing factor|0.2|How much&",
+        "Segmentation_ConversionParameters:=Reference image geometry|1;0;|&Smoothing factor|0.2|&",
         "PatientName:=Doe",
         "DWMRI_gradient_0000:=1 0 0",
     ]
@@ -166,7 +178,7 @@ def test_a_segmentation_stays_one_for_slicer(tmp_path, rng):
     lines = set(out.read_bytes().partition(b"\n\n")[0].decode().splitlines())
     fresh = {
         "Segment0_Extent:=0 6 0 4 0 5",
-        "Segmentation_ConversionParameters:=Smoothing factor|0.2|How much&",
+        "Segmentation_ConversionParameters:=Smoothing factor|0.2|&",
     }
     assert {*kept, *fresh, "type: unsigned char"} <= lines and lines.isdisjoint(stale)
     np.testing.assert_array_equal(sitk.GetArrayFromImage(sitk.ReadImage(str(out))).T[:, 1:5], values)

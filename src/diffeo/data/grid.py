@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from diffeo import limits
-from diffeo.data import checks
+from diffeo.data import checks, planes
 from diffeo.data.storable import Storable
 from diffeo.errors import InputError
 from diffeo.kernels.devices import Array
@@ -147,10 +147,16 @@ class Grid(Storable, kind="grid"):
         )
 
     def seen_from(self, other: "Grid | None") -> "Grid":
-        """Where ITK puts these samples, if `other` is the grid of one of its fields."""
-        if other is None or not other.header.get("is_itk_field") or "itk_world" not in self.header:
+        """The same samples in the world of `other`, which differs for a field of ITK or an oblique slice."""
+        theirs = {} if other is None else other.header
+        if theirs.get("is_itk_field") and "itk_world" in self.header:
+            return self.transformed(self.itk_world())
+        if "view" not in theirs or self.header.get("view", theirs["view"]) == theirs["view"]:
             return self
-        return self.transformed(self.itk_world())
+        affine = planes.in_space(self.affine, self.header["plane"])
+        plane = planes.plane_of(affine, self.shape, theirs["view"])
+        header = self.header | {"plane": plane, "view": theirs["view"]}
+        return self.replace(affine=planes.flattened(affine, plane), header=header)
 
     def itk_world(self) -> np.ndarray:
         """The homogeneous matrix from this world to the one in which ITK reads the same file."""

@@ -1,7 +1,7 @@
 """Signals, pictures and volumes."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -95,6 +95,12 @@ class Image(Storable, kind="image"):
     def transformed(self, matrix: np.ndarray) -> "Image":
         """The same values on a grid moved by a homogeneous matrix. Nothing is resampled."""
         return self.replace(grid=self.grid.transformed(matrix))
+
+    def replace(self, **changes: Any) -> Self:
+        """Other values, such as a scan's mask, are not labels or intensities because the file's were."""
+        if changes.get("array", self.array) is not self.array:
+            changes.setdefault("header", {key: fact for key, fact in self.header.items() if key != "labels"})
+        return super().replace(**changes)
 
     def state(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in ("array", "grid", "channel_axis", "name", "header")}

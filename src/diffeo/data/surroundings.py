@@ -12,6 +12,7 @@ _NOISE = 0.05  # The share of an image's range by which samples of its backgroun
 _ALONG_AN_EDGE = 30
 
 
+@np.errstate(invalid="ignore")
 def background_samples(values: Array, exact: bool = False) -> tuple[np.ndarray, np.ndarray]:
     """For `(batch, channels, *shape)` images: whether each has a background, and samples that hold it.
 
@@ -26,8 +27,8 @@ def background_samples(values: Array, exact: bool = False) -> tuple[np.ndarray, 
     levels, tolerance = np.take_along_axis(outline, _median(outline, weights)[..., None], -1), 0.0
     if not exact:
         tolerance = _NOISE * (np.fmax.reduce(seen, axis=2) - np.fmin.reduce(seen, axis=2))[..., None]
-    with np.errstate(invalid="ignore"):
-        votes = (np.abs(outline - levels) <= tolerance).all(axis=1, keepdims=True) * weights
+    agree = (np.abs(outline - levels) <= tolerance) | (np.isnan(outline) & np.isnan(levels))
+    votes = agree.all(axis=1, keepdims=True) * weights
     return 2 * votes.sum(axis=(1, 2)) > weights.sum(), places[:, _median(outline, votes > 0)]
 
 

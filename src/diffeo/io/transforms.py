@@ -121,7 +121,9 @@ def _resembles_positions(field: Image) -> bool:
 def _in_itk_world(field: Image) -> Image:
     """Marked so that images are put where ITK put them when it made the field."""
     grid = field.grid.transformed(field.grid.itk_world())
-    space = {key: field.grid.header[key] for key in {"space", "plane", "axes"} & field.grid.header.keys()}
+    space = {
+        key: field.grid.header[key] for key in {"space", "plane", "view", "axes"} & field.grid.header.keys()
+    }
     return Image(field.array, grid.replace(header=space | {"is_itk_field": True}), -1)
 
 

@@ -38,7 +38,8 @@ def _series(folder: Path) -> list[Frame]:
     paths = sorted(path for path in folder.iterdir() if is_dicom(path))
     if not paths:
         raise InputError("It is a folder, and holds no DICOM series. Name a file, or use diffeo.read_many.")
-    frames, series, failures, samples = [], set(), [], 0
+    frames: list[Frame] = []
+    series, failures, samples = set(), [], 0
     for path in paths:
         try:
             with read_errors(path, "DICOM"):

@@ -34,8 +34,8 @@ def lengths(fields: Mapping[str, str]) -> list[float]:
 
 def meaning(fields: Mapping[str, str], keys: Mapping[str, str]) -> dict[str, Any]:
     """What stays true of the values when they move. Diffusion gradients, for one, do not."""
-    kinds = fields.get("kinds", "").split()
-    header: dict[str, Any] = {"channel_kind": kind for kind in kinds if kind in _KINDS_TRUE_WHEN_MOVED}
+    kinds = [kind for kind in fields.get("kinds", "").split() if kind in _KINDS_TRUE_WHEN_MOVED]
+    header: dict[str, Any] = {"channel_kind": kinds[0]} if kinds else {}
     segments = {
         key: re.sub(r"Reference image geometry\|[^&]*&?", "", value)
         for key, value in keys.items()
