@@ -76,7 +76,7 @@ def test_a_mesh_with_a_missing_vertex_is_registered_without_its_cells(caplog):
     moving, fixed = ellipsoid(1.0, gap=0), ellipsoid(1.2, 16)
     with caplog.at_level(logging.INFO, "diffeo"):
         result = diffeo.register(moving, fixed, iterations=5)
-    assert "1 vertices that are NaN, so 8 of its 80 cells are left out" in caplog.text
+    assert "NaN at 1 of its vertices, so 8 of its 80 cells are left out" in caplog.text
     assert result.warped.present.tolist() == moving.present.tolist()
     np.testing.assert_array_equal(result.warped.point_data["number"], moving.point_data["number"])
     assert np.abs(result.warped.bounds[:2] - fixed.bounds[:2]).max() < 0.05

@@ -177,7 +177,7 @@ def _check_content(item: Data, name: str) -> None:
 def report_missing_vertices(shape: Shape, name: str) -> None:
     if shape.cells is not None and not (present := shape.present).all():
         counts = (~present).sum(), (~present[shape.cells].all(axis=1)).sum(), len(shape.cells)
-        _log.info("%s has %d vertices that are NaN, so %d of its %d cells are left out.", name, *counts)
+        _log.info("%s has NaN at %d of its vertices, so %d of its %d cells are left out.", name, *counts)
 
 
 def _on_device(image: Image, xp: Any) -> Image:
