@@ -117,6 +117,53 @@ def test_held_out_likelihood_beats_a_kernel_estimate(draw, rng):
     assert diffeo.fit_distribution(train).logpdf(test).mean() > stats.gaussian_kde(train).logpdf(test).mean()
 
 
+MIXTURES = {
+    "far modes": [(0.5, stats.norm()), (0.5, stats.norm(1000))],
+    "unlike modes": [(0.25, stats.norm(*each)) for each in [(-3e5, 1), (0, 1), (500, 3), (520, 0.1)]],
+    "ten modes": [(0.1, stats.norm(300 * k)) for k in range(10)],
+    "heavy modes": [(0.5, stats.cauchy()), (0.5, stats.cauchy(1e4))],
+    "spike": [(0.7, stats.norm()), (0.3, stats.norm(0.5, 1e-4))],
+    "outliers": [(0.98, stats.norm()), (0.02, stats.norm(0, 1e5))],
+    "skewed": [(1.0, stats.lognorm(12))],
+}
+
+
+@pytest.mark.parametrize("parts", MIXTURES.values(), ids=MIXTURES)
+def test_data_on_several_scales_are_fitted(parts, rng):
+    def truth(method, x):
+        return sum(share * getattr(part, method)(x) for share, part in parts)
+
+    train, test = (
+        np.concatenate([p.rvs(size=int(4000 * s), random_state=rng) for s, p in parts]) for _ in "ab"
+    )
+    law = diffeo.fit_distribution(train)
+    np.testing.assert_allclose(law.cdf(test), truth("cdf", test), atol=0.025)
+    assert np.mean(np.log(truth("pdf", test)) - law.logpdf(test)) == pytest.approx(0, abs=0.07)
+    np.testing.assert_allclose(law.cdf(law.ppf(GRID)), GRID, atol=1e-8)
+    copied = diffeo.fit_distribution(cdf=lambda x: truth("cdf", x))
+    np.testing.assert_allclose(copied.cdf(test), truth("cdf", test), atol=0.015)
+
+
+def test_far_modes_in_a_histogram_and_in_a_file(rng, tmp_path):
+    samples, x = rng.normal([[0], [1000]], size=(2, 5000)).ravel(), np.linspace(-3, 3, 13)
+    diffeo.write(tmp_path / "law.diffeo", diffeo.fit_distribution(histogram=np.histogram(samples, 5000)))
+    law = diffeo.read(tmp_path / "law.diffeo")
+    np.testing.assert_allclose(law.cdf([x, x + 1000]), stats.norm.cdf(x) / 2 + [[0], [0.5]], atol=0.015)
+    np.testing.assert_allclose(law.pdf([-np.inf, 500, np.nan, np.inf]), [0, 0, np.nan, 0], atol=1e-9)
+
+
+def test_a_lone_outlier_has_a_density_and_leaves_the_rest_alone(rng):
+    law, x = diffeo.fit_distribution(np.append(rng.normal(size=2000), 1e12)), np.linspace(-3, 3, 13)
+    np.testing.assert_allclose(law.cdf(x), stats.norm.cdf(x), atol=0.025)
+    assert law.pdf(1e12) > 0
+
+
+def test_a_few_unrounded_samples_do_not_make_spikes_of_the_rest(rng):
+    law = diffeo.fit_distribution(np.append(rng.normal(50, 5, 5000).round(), 50.001))
+    x = np.linspace(40, 60, 81)
+    np.testing.assert_allclose(law.pdf(x), stats.norm.pdf(x, 50, 5), atol=0.006)
+
+
 def test_many_points_at_once(rng):
     law, x = diffeo.fit_distribution(mixture(rng, 200)), np.linspace(-6, 7, 300_000)
     np.testing.assert_allclose(law.pdf(x)[::30_000], law.pdf(x[::30_000]), rtol=1e-12)

@@ -13,6 +13,8 @@ from diffeo.tasks.curves import interval
 from diffeo.tasks.curves.interval import LEVELS, Axis
 
 _FARTHEST_NORMAL = 5.0  # A value more deviations out than this rules out normal tails.
+_FARTHEST_LOGISTIC = 36.0  # And this many rule out exponential ones: their CDF rounds to 1.
+_TAIL_KNEE = 2.0  # Where tails then become a power law, in interquartile ranges.
 _FLAT = 30.0  # A logistic this much wider than its bounds is uniform within them.
 
 
@@ -48,10 +50,13 @@ class Base(Storable, kind="base_distribution"):
         return np.minimum(np.maximum(x, self.bounds[0]), self.bounds[1])
 
     def logpdf(self, x: np.ndarray) -> np.ndarray:
+        return np.where((x < self.bounds[0]) | (x > self.bounds[1]), -np.inf, self.continued_logpdf(x))
+
+    def continued_logpdf(self, x: np.ndarray) -> np.ndarray:
+        """Past the bounds too."""
         with np.errstate(divide="ignore"):
             stretch = np.log(self.axis.slope(x) / self._cut[1])
-        inside = stretch + _STANDARDS[self.family].logpdf(self.axis(x))
-        return np.where((x < self.bounds[0]) | (x > self.bounds[1]), -np.inf, inside)
+        return stretch + _STANDARDS[self.family].logpdf(self.axis(x))
 
     @cached_property
     def _cut(self) -> tuple[float, float]:
@@ -75,6 +80,9 @@ def nearest_base(
         return Base(family, axis.replace(offset=float(positions.mean()), unit=unit), bounds)
 
     bend = interval.evenest_axis(*ends, quantiles, lambda axis: along(axis).cdf(quantiles), scatter)
+    knee = _TAIL_KNEE * float(quantiles[-len(LEVELS) // 4] - quantiles[len(LEVELS) // 4])
+    if 0 < knee < bend.knee and np.abs(along(bend).axis(extent)).max() > _FARTHEST_LOGISTIC:
+        bend = Axis(float(np.median(quantiles)), knee)
     bases, normal = [along(bend)], along(bend, "normal")
     if bend.knee > np.ptp(extent) and np.abs(normal.axis(extent)).max() < _FARTHEST_NORMAL:
         bases.append(normal)

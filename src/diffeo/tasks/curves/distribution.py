@@ -16,6 +16,7 @@ from diffeo.solvers.evidence import penalised_fit
 from diffeo.spaces.warp import Warp
 from diffeo.tasks.curves import interval
 from diffeo.tasks.curves.base import Base, nearest_base
+from diffeo.tasks.curves.pieces import Pieces, in_pieces
 from diffeo.tasks.curves.sources import from_cdf, from_histogram, from_samples
 
 _BINS_PER_CELL = 8
@@ -32,7 +33,7 @@ class Distribution(Storable, kind="distribution"):
     """
 
     warp: Warp
-    base: Base
+    base: Base | Pieces
     smoothness: float
     converged: bool
     ignored: int
@@ -100,7 +101,8 @@ def fit_distribution(
         source = from_histogram(histogram, bounds)
     else:
         source = from_samples(samples, bounds, edges) if cdf is None else from_cdf(cdf, bounds, edges)
-    base = nearest_base(source.quantiles, source.extent, source.bounds, source.scatter)
+    whole = nearest_base(source.quantiles, source.extent, source.bounds, source.scatter)
+    base = in_pieces(whole, source.points, source.extent, source.scatter)
     edges, counts = source.binned(base)
 
     def misfit(x: np.ndarray) -> float:
