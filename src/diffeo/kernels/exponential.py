@@ -12,6 +12,9 @@ from diffeo.kernels.lanes.values import Lanes, call_llvm, llvm_suffix, on_cpu
 # For each precision: the polynomial's degree, the bits of the fraction, and the largest argument.
 # Stopping well short of underflow keeps products of the result from being denormal, and slow.
 _FORMATS = {32: (5, 23, 44.0), 64: (11, 52, 300.0)}
+# Numba gives all of fast math to an instruction without flags, and (a + b) - b would then lose its rounding.
+# `llvm.arithmetic.fence` would prevent that too, but it keeps a loop from being vectorised.
+_IN_ORDER = ["contract"]
 
 
 def _coefficients(degree: int) -> list[float]:
@@ -36,8 +39,8 @@ def _emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     x = builder.select(builder.fcmp_ordered("<", constant(largest), x), constant(largest), x)
     # Adding this constant rounds the power of two to a whole number, which lands in the lowest bits.
     rounder, to_base_two = constant(1.5 * 2.0**fraction), constant(-1 / math.log(2))
-    whole = multiply_add(x, to_base_two, rounder)
-    rest = multiply_add(x, to_base_two, builder.fsub(rounder, whole))
+    whole = builder.fadd(builder.fmul(x, to_base_two, flags=_IN_ORDER), rounder, flags=_IN_ORDER)
+    rest = multiply_add(x, to_base_two, builder.fsub(rounder, whole, flags=_IN_ORDER))
     value, *others = (constant(coefficient) for coefficient in _coefficients(degree))
     for coefficient in others:
         value = multiply_add(value, rest, coefficient)

@@ -20,6 +20,8 @@ Motion: TypeAlias = tuple[Vector, Matrix, Any]
 Series: TypeAlias = tuple[Vector, ...]
 
 TERMS = 7
+# Fast math divides by a root through an estimate, which without AVX-512 is infinite for a denormal square.
+_LEAST_SQUARE = 1e-30
 _NODE = 0.5 - math.sqrt(0.15)  # Three-point Gauss quadrature on [0, 1]; the weights are 5, 8, 5 over 18.
 
 
@@ -37,7 +39,7 @@ def motion_in(
     x = scale(pace[0], combine(edges[0], slopes, ndim))
     y = scale(pace[1], combine(edges[1], slopes, ndim))
     z = scale(pace[2], combine(edges[2], slopes, ndim))
-    squares = dot(x, x, ndim) + dot(y, y, ndim)
+    squares = like(left, _LEAST_SQUARE) + dot(x, x, ndim) + dot(y, y, ndim)
     norm = math.sqrt(squares + dot(z, z, ndim) if ndim > 2 else squares)
     return (
         times(pace, blend(weights, corners, ndim)),
