@@ -1,20 +1,30 @@
-"""Compiled code on disk, under a key that follows every source file a kernel depends on."""
+"""Compiled code on disk, under a key that follows every source file a kernel depends on.
+
+An entry is one file: a checksum of its key and its contents, then the contents. There is no index, on which
+processes could race. An entry that fails its checksum counts as missing, so it is written again.
+"""
 
 import hashlib
+import os
 import re
 import sys
+import uuid
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from numba.core.caching import FunctionCache, IndexDataCacheFile
-from numba.core.runtime import rtsys
+import llvmlite
+import numba
+import numpy as np
 
 _KERNEL_IMPORT = re.compile(r"\nfrom (diffeo\.kernels[\w.]*) import")
-_ONLY_ENTRY = "code"  # Of each index.
+_VERSIONS = sys.version, numba.__version__, llvmlite.__version__, np.__version__
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+_NO_FOLDER = "Set NUMBA_CACHE_DIR to a folder that you can write, on a disk that is not full."
+_FOLDERS: dict[tuple[str, str], Path] = {}
 
 
 @cache
@@ -28,68 +38,63 @@ def source_digest(module: str) -> str:
     return hashlib.sha256("".join([source, *imported]).encode()).hexdigest()
 
 
-def keep_on_disk(dispatcher: Any) -> None:
-    """Numba's `cache=True`, without its faults."""
-    with _if_writable():
-        dispatcher._cache = _SourceCache(dispatcher.py_func)
+class Entry:
+    """The code of `function`, kept for as long as `facts` and the function's sources stay the same."""
+
+    def __init__(self, function: Callable[..., Any], facts: Any) -> None:
+        self._key = repr(
+            (function.__qualname__, source_digest(function.__module__), _VERSIONS, facts)
+        ).encode()
+        name = f"{function.__qualname__.rpartition('.')[2]}-{hashlib.sha256(self._key).hexdigest()[:24]}.nbc"
+        folder = _folder(function)
+        self._path = folder and folder / name
+
+    def load(self) -> bytes | None:
+        """None if the entry is missing, unreadable or damaged."""
+        try:
+            stored = self._path.read_bytes() if self._path else b""
+        except OSError:
+            return None
+        contents = stored[_CHECKSUM_BYTES:]
+        if stored[:_CHECKSUM_BYTES] != self._checksum(contents):
+            return None
+        self._log("loaded from")
+        return contents
+
+    def save(self, contents: bytes) -> None:
+        """A full disk, or no folder to write to, costs only time. Readers see a whole entry or none."""
+        if self._path is None:
+            return warn_uncached(_NO_FOLDER)
+        draft = self._path.with_suffix(f".{uuid.uuid4().hex[:16]}.tmp")
+        try:
+            draft.parent.mkdir(parents=True, exist_ok=True)
+            draft.write_bytes(self._checksum(contents) + contents)
+            draft.replace(self._path)
+            self._log("saved to")
+        except OSError:
+            with suppress(OSError):
+                draft.unlink()
+            warn_uncached(_NO_FOLDER)
+
+    def _checksum(self, contents: bytes) -> bytes:
+        return hashlib.sha256(self._key + contents).digest()
+
+    def _log(self, action: str) -> None:
+        if os.environ.get("NUMBA_DEBUG_CACHE", "0") != "0":
+            print(f"[cache] data {action} {str(self._path)!r}")
 
 
-def load_or_compile(function: Callable[..., Any], facts: Any, compile_it: Callable[[], Any]) -> Any:
-    """The result of `compile_it`, kept for as long as `facts` and the function's sources stay the same."""
-    file = None
-    with _if_writable():
-        file = _SourceCache(function).file_for(facts)
-    code = file and file.load(_ONLY_ENTRY)
-    if code is None:
-        code = compile_it()
-        if file:
-            with _if_writable():
-                file.save(_ONLY_ENTRY, code)
-    return code
-
-
-class _SourceCache(FunctionCache):
-    """Numba's cache misses changes to callees, and processes race on its shared index.
-
-    This one keeps an index for each signature and each state of the sources.
-    """
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._sources = source_digest(function.__module__)
-        super().__init__(function)
-
-    def file_for(self, facts: Any) -> IndexDataCacheFile:
-        key = hashlib.sha256(repr((self._sources, facts)).encode()).hexdigest()[:24]
-        return IndexDataCacheFile(self.cache_path, f"{self._py_func.__qualname__}-{key}", key)
-
-    def _index_key(self, sig: Any, codegen: Any) -> str:
-        self._cache_file = self.file_for((str(sig), codegen.magic_tuple(), sys.version))
-        return _ONLY_ENTRY
-
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        """Numba would first import all that it can compile, which takes ten times as long as loading."""
-        rtsys.initialize(target_context)
-        with suppress(OSError):
-            return self._load_overload(sig, target_context)
-
-    def save_overload(self, sig: Any, data: Any) -> None:
-        with _if_writable():
-            super().save_overload(sig, data)
-
-
-@contextmanager
-def _if_writable() -> Iterator[None]:
-    """A full disk, or no folder to write to, must cost only time. Numba gives the latter as RuntimeError."""
-    try:
-        yield
-    except (OSError, RuntimeError):
-        _warn_once()
+def _folder(function: Callable[..., Any]) -> Path | None:
+    """Numba's choice: `NUMBA_CACHE_DIR`, else `__pycache__`, else the user's own, if it can be written."""
+    place = function.__code__.co_filename, numba.config.CACHE_DIR
+    if place not in _FOLDERS:
+        with suppress(OSError, RuntimeError, AttributeError):
+            _FOLDERS[place] = Path(numba.njit(cache=True)(function).stats.cache_path)
+    return _FOLDERS.get(place)
 
 
 @cache
-def _warn_once() -> None:
+def warn_uncached(advice: str) -> None:
     warnings.warn(
-        "diffeo has nowhere to keep its compiled code, so every run will compile it again. "
-        "Set NUMBA_CACHE_DIR to a folder that you can write.",
-        stacklevel=1,
+        f"diffeo cannot keep its compiled code, so every run will compile it again. {advice}", stacklevel=1
     )

@@ -1,21 +1,19 @@
 """Compiling for the CPU."""
 
 from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import numba
-from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler
 from numba.extending import register_jitable
 
-from diffeo.kernels.cache import keep_on_disk, source_digest
+from diffeo.kernels.cache import source_digest
+from diffeo.kernels.numba_hooks import AS_PART, NO_ALLOCATION, NO_C_WRAPPER, keep_on_disk
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Everything in fastmath but the assumption that there is no NaN and no infinity.
 FAST_MATH = {"contract", "reassoc", "nsz", "arcp", "afn"}
-_OPTIONS: dict[str, Any] = {"fastmath": FAST_MATH, "error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {"fastmath": FAST_MATH, "error_model": "numpy", **NO_C_WRAPPER}
 
 PORTABLE_FUNCTIONS: list[Callable[..., Any]] = []
 
@@ -23,7 +21,7 @@ PORTABLE_FUNCTIONS: list[Callable[..., Any]] = []
 def portable(function: Function) -> Function:
     """Per-point mathematics: inlined into CPU loops and GPU threads alike. It may not allocate."""
     PORTABLE_FUNCTIONS.append(function)
-    return _part_of_kernels(function, forceinline=True, _nrt=False)
+    return _part_of_kernels(function, forceinline=True, **NO_ALLOCATION)
 
 
 def cpu_helper(function: Function) -> Function:
@@ -33,31 +31,12 @@ def cpu_helper(function: Function) -> Function:
 
 def cpu_function(function: Function) -> Function:
     """A serial CPU routine that Python calls: compiled on first use, cached on disk, free of the GIL."""
+    source_digest(function.__module__)  # While the file is still the one that was imported.
     dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
-    keep_on_disk(dispatcher)
+    keep_on_disk(dispatcher, function)
     return dispatcher
 
 
 def _part_of_kernels(function: Function, **options: Any) -> Function:
-    source_digest(function.__module__)  # While the file is still the one that was imported.
-    return register_jitable(pipeline_class=_PartCompiler, **options, **_OPTIONS)(function)
-
-
-class _PartCompiler(Compiler):
-    def __init__(self, typing: Any, target: Any, library: None, *args: Any) -> None:
-        super().__init__(typing, target, _PartLibrary(target.codegen(), "part"), *args)
-
-
-class _PartLibrary(JITCodeLibrary):
-    """The code of a function that only kernels call, which each of them optimises along with its own.
-
-    Numba would also optimise it alone, and make machine code that never runs: a third of the compile time.
-    """
-
-    codegen = SimpleNamespace(set_env=lambda name, environment: None)  # No machine code needs one.
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
+    source_digest(function.__module__)
+    return register_jitable(**AS_PART, **options, **_OPTIONS)(function)

@@ -4,6 +4,7 @@ Machine code is cached on disk, so the compiler is imported only for a kernel th
 """
 
 import ctypes
+import pickle
 import struct
 import threading
 from collections.abc import Iterator
@@ -16,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from diffeo.extras import require
-from diffeo.kernels.cache import load_or_compile
+from diffeo.kernels.cache import Entry
 from diffeo.kernels.devices import Array
 from diffeo.kernels.launch import Kernel, SumKernel
 from diffeo.kernels.teams import TEAM_KERNELS
@@ -156,11 +157,12 @@ def machine_code(
     kernel: Kernel, signature: tuple[Any, ...], capability: tuple[int, int]
 ) -> tuple[str, bytes]:
     """An entry's name and its cubin, kept beside the CPU's cache for as long as the sources stay the same."""
-
-    def compile_it() -> tuple[str, bytes]:
-        from diffeo.kernels import ptx
-
-        return ptx.assemble(ptx.compile_ptx(kernel, signature, capability), capability)
-
     adapter = Path(__file__).with_name("ptx.py").read_bytes()
-    return load_or_compile(kernel.body, (adapter, signature, capability), compile_it)
+    entry = Entry(kernel.body, (adapter, signature, capability))
+    if stored := entry.load():
+        return pickle.loads(stored)
+    from diffeo.kernels import ptx
+
+    code = ptx.assemble(ptx.compile_ptx(kernel, signature, capability), capability)
+    entry.save(pickle.dumps(code))
+    return code

@@ -16,6 +16,7 @@ from numba.extending import overload
 
 from diffeo.kernels.compiler import Function, cpu_function, cpu_helper, portable
 from diffeo.kernels.devices import Array, namespace
+from diffeo.kernels.numba_hooks import NO_ALLOCATION
 from diffeo.kernels.threads import parallel_map, thread_count
 
 BLOCK = 256  # Pieces are whole numbers of blocks, so that vectorised loops can work block by block.
@@ -31,7 +32,7 @@ def accumulate(sums: Array, index: Any, value: Any) -> None:
     sums[index] += value
 
 
-@overload(accumulate, target="cpu", jit_options={"forceinline": True, "_nrt": False})
+@overload(accumulate, target="cpu", jit_options={"forceinline": True, **NO_ALLOCATION})
 def _accumulate_on_cpu(sums: Array, index: Any, value: Any) -> Callable[..., None]:
     return accumulate
 
