@@ -7,44 +7,20 @@ import sys
 from importlib import import_module
 from importlib.util import find_spec
 
+import numba
 import numpy as np
 import pytest
 
 import diffeo
 from diffeo import kernels
 from diffeo.kernels import cuda, launch
+from diffeo.kernels.lddmm import advection, geodesic
 
 from . import stand_in
 from .workloads import STEPS, TASKS
 
 HOPPER = (9, 0)
 needs_compiler = pytest.mark.skipif(not find_spec("numba_cuda"), reason="numba-cuda is not installed")
-
-
-@pytest.fixture
-def launches(monkeypatch):
-    """Runs GPU launches on the CPU, and maps each kernel to the signature it was last given."""
-    signatures = {}
-
-    def run(kernel, rows, items, args):
-        signatures[kernel] = cuda.signature_of(args, [])
-        kernel(rows, items, *stand_in.unwrapped(args))
-
-    def run_sums(kernel, rows, items, size, dtype, args):
-        found = kernel.sum(rows, items, size, dtype, *stand_in.unwrapped(args))
-        partial, sums = (
-            stand_in.cupy.asarray(found[None], np.float64),
-            stand_in.cupy.empty((rows, size), dtype),
-        )
-        signatures[kernel] = cuda.signature_of((partial, *args), [])
-        cuda.add_copies(rows, size, sums, partial)
-        return sums
-
-    for name, module in stand_in.MODULES.items():
-        monkeypatch.setitem(sys.modules, name, module)
-    monkeypatch.setattr(cuda, "launch", run)
-    monkeypatch.setattr(cuda, "launch_sums", run_sums)
-    return signatures
 
 
 @pytest.mark.parametrize("name", TASKS)
@@ -72,18 +48,25 @@ def test_every_kernel_compiles_to_ptx(launches):
         bits = [int(width) for width in re.findall(r"\.param \.[a-z](\d+)", parameters)]
         assert bits == [8 * struct.calcsize(c) for c in "qq" + cuda.parameter_codes(signature)], kernel.body
         assert isinstance(kernel, launch.SumKernel) == ("atom.global.add.f64" in code), kernel.body
+        if kernel in (advection.advect, geodesic.shoot_adjoint):
+            assert "bar.warp.sync" in code, kernel.body
 
 
 @needs_compiler
-def test_machine_code_is_cached_on_disk(monkeypatch):
+def test_machine_code_is_cached_on_disk_and_repaired(monkeypatch, tmp_path):
     from diffeo.kernels import ptx
 
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
     signature = cuda.signature_of(
         (stand_in.cupy.zeros((1, 1), np.float32), stand_in.cupy.zeros((1, 1, 1))), []
     )
     name, cubin = cuda.machine_code(cuda.add_copies, signature, HOPPER)
     assert cubin.startswith(b"\x7fELF")
     assert name.encode() in cubin
+    (path,) = tmp_path.glob("*/*")
+    path.write_bytes(path.read_bytes().replace(b"\x7fELF", bytes(4)))
+    name, cubin = cuda.machine_code(cuda.add_copies, signature, HOPPER)
+    assert cubin.startswith(b"\x7fELF")
     monkeypatch.delattr(ptx, "compile_ptx")
     assert cuda.machine_code(cuda.add_copies, signature, HOPPER) == (name, cubin)
 

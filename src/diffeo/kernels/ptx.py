@@ -13,7 +13,7 @@ from numba import from_dtype, types
 from diffeo.extras import require
 from diffeo.kernels.compiler import FAST_MATH, PORTABLE_FUNCTIONS
 from diffeo.kernels.launch import Kernel, SumKernel, accumulate
-from diffeo.kernels.teams import is_in_team, own_share, team_total
+from diffeo.kernels.teams import is_in_team, is_team_leader, own_share, team_total, wait_for_team
 from diffeo.kernels.vectors import Vector
 
 require("numba_cuda", "cuda")
@@ -114,10 +114,20 @@ def _own_share(start: int, stop: int) -> range:
     return range(np.uint64(start + cuda.threadIdx.x), np.uint64(stop), np.uint64(np.uint32(cuda.blockDim.x)))
 
 
+@cuda.jit(device=True, forceinline=True)
+def _members() -> Any:
+    """A bit for each. Teams lie along x, so each is an aligned run of a warp's lanes."""
+    size = np.int32(cuda.blockDim.x)
+    return np.uint32((1 << size) - 1 << (cuda.laneid & -size))
+
+
+def _wait_for_team() -> None:
+    if cuda.blockDim.x > 1:
+        cuda.syncwarp(_members())
+
+
 def _team_total(vector: Vector) -> Vector:
-    """Teams lie along x, so each is an aligned run of a warp's lanes."""
-    (x, y, z), size = vector, np.int32(cuda.blockDim.x)
-    members = np.uint32((1 << size) - 1 << (cuda.laneid & -size))
+    (x, y, z), size, members = vector, np.int32(cuda.blockDim.x), _members()
     distance = np.int32(1)
     while distance < size:
         x += cuda.shfl_xor_sync(members, x, distance)
@@ -130,6 +140,8 @@ def _team_total(vector: Vector) -> Vector:
 _GPU_VERSIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     accumulate: _add_by_runs,
     is_in_team: lambda: cuda.blockDim.x > 1,
+    is_team_leader: lambda: cuda.threadIdx.x == 0,
+    wait_for_team: _wait_for_team,
     own_share: _own_share,
     team_total: _team_total,
 }

@@ -17,7 +17,7 @@ from diffeo.kernels.lddmm.gaussian_sums import directly
 from diffeo.kernels.lddmm.mesh import on_mesh, value_on_mesh
 from diffeo.kernels.lddmm.runge_kutta import advanced, rate_weight, retreated, stage_by_stage
 from diffeo.kernels.lddmm.states import load_items, store_items
-from diffeo.kernels.teams import in_teams
+from diffeo.kernels.teams import in_teams, wait_for_team
 from diffeo.kernels.vectors import add_scaled, like, scale, subtract
 
 SHORT_TRAIL = 5  # The length of one step's trail. Further steps overwrite it, and then there is no adjoint.
@@ -53,6 +53,7 @@ def _advection(evaluate: Callable[..., Any]) -> Callable[..., None]:
                 velocity, _ = evaluate(x, x, frames, guide, row, schedule[row, state], axes)
                 change = scale(rate_weight(state, time, steps[row]), velocity)
                 x = advanced(trail, row, state & wrap, 0, item, change, ndim)
+                wait_for_team()  # On a short trail, a step's end takes the place of its start.
             if state + 1 < length:
                 store_items(trail, row, (state + 1) & wrap, 0, item, x, ndim)
         if last == length:

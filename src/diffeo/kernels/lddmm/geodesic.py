@@ -19,7 +19,7 @@ from diffeo.kernels.lddmm.mesh import LatticeKernel, on_mesh, sloped, spread, st
 from diffeo.kernels.lddmm.runge_kutta import advanced, rate_weight, retreated, stage_by_stage, store_middle
 from diffeo.kernels.lddmm.states import load_items, store_items
 from diffeo.kernels.lddmm.tiles import next_point, next_run
-from diffeo.kernels.teams import in_teams, own_share, team_total
+from diffeo.kernels.teams import in_teams, own_share, team_total, wait_for_team
 from diffeo.kernels.vectors import Vector, add, add_scaled, dot, like, scale, subtract
 
 
@@ -76,6 +76,7 @@ def _shooting_adjoint(rates_adjoint: Callable[..., Any]) -> Kernel:
                 direct = load_items(cotangents, row, state, part * ndim, item, ndim)
                 pull = add_scaled(direct, weight, pulls[1] if part else pulls[0])
                 total = retreated(cotangents, row, state, part * ndim, item, pull, ndim)
+                wait_for_team()  # The total takes the place of `direct`.
                 store_items(cotangents, row, state, part * ndim, item, total, ndim)
 
     return stage_by_stage(shoot_adjoint, rates_adjoint)

@@ -14,7 +14,7 @@ from diffeo.kernels.lddmm.gaussian_sums import SHARES, field_at
 from diffeo.kernels.lddmm.mesh import on_mesh
 from diffeo.kernels.lddmm.runge_kutta import middle_share, rate_weight
 from diffeo.kernels.lddmm.states import load_items
-from diffeo.kernels.teams import in_teams
+from diffeo.kernels.teams import in_teams, is_team_leader
 from diffeo.kernels.vectors import Vector, like
 
 
@@ -80,9 +80,10 @@ def pull_by_pairs(
         at = row, state, state + 1, 0
         force, gradient = field_at(x, momentum, trail, cotangents, trail_boxes, at, ndim, None)
         weight = rate_weight(state, time, steps[row])
-        for axis in range(ndim):
-            _pull(pulls, row, frame, axis, item, weight * gradient[axis])
-            _pull(pulls, row, frame, ndim + axis, item, weight * force[axis])
+        if is_team_leader():
+            for axis in range(ndim):
+                _pull(pulls, row, frame, axis, item, weight * gradient[axis])
+                _pull(pulls, row, frame, ndim + axis, item, weight * force[axis])
 
 
 @portable
