@@ -9,41 +9,25 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from diffeo.errors import DerivativeError
 from diffeo.tasks.layers import layer_for
 from diffeo.torch import operators
+from diffeo.torch.hooks import are_plain, is_forward_mode
 from diffeo.torch.operators import BACKWARD, FORWARD, LIBRARY, as_settings, new_ticket
-
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
 def run(name: str, params: Tensor, data: Tensor, time: float, *settings: Any) -> Tensor:
     """`settings` are the space, the grid, and the layer's other options."""
     record = torch.is_grad_enabled() and (params.requires_grad or data.requires_grad)
-    if _are_plain(params, data):
-        if record or forward_ad._current_level >= 0:
+    if are_plain(params, data):
+        if record or is_forward_mode(params, data):
             return _PlainLayer.apply(params, data, (name, time, settings))
         return operators.evaluate(layer_for(name, data.shape, time, *settings), params, data, False)[0]
     # Compiling drops the `autograd.Function` when nothing needs a gradient, and with it the refusal.
-    if torch.compiler.is_compiling() and forward_ad._current_level >= 0:
+    if torch.compiler.is_compiling() and is_forward_mode(params, data):
         raise DerivativeError("diffeo's layers have no forward-mode derivative (jvp). Use reverse mode.")
     return _Layer.apply(params, data, time, as_settings(*settings), record, name)[0]
-
-
-def _are_plain(*tensors: Tensor) -> bool:
-    """Whether nothing traces or transforms this call, so that nothing needs to see an operator."""
-    return not (
-        torch.compiler.is_compiling()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._len_torch_dispatch_stack()
-        or not all(map(_is_plain, tensors))
-    )
-
-
-def _is_plain(tensor: Tensor) -> bool:
-    return type(tensor) in _PLAIN_TYPES and not tensor.is_meta and torch._C._has_storage(tensor)
 
 
 class _PlainLayer(torch.autograd.Function):
@@ -60,7 +44,7 @@ class _PlainLayer(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, cotangent: Tensor) -> tuple[Any, ...]:
         params, data, ticket = ctx.saved_tensors
-        if hasattr(ticket, "recorded") and not torch.is_grad_enabled() and _are_plain(cotangent):
+        if hasattr(ticket, "recorded") and not torch.is_grad_enabled() and are_plain(cotangent):
             return *operators.pull_back(ticket.recorded, cotangent, *ctx.needs_input_grad[:2]), None
         name, time, settings = ctx.call
         options = name, time, as_settings(*settings)

@@ -14,7 +14,8 @@ from diffeo.errors import InputError
 from diffeo.spaces.space import Space
 from diffeo.tasks.layers import check_space
 from diffeo.torch.functions import flow, warp_images
-from diffeo.torch.operators import constant_in_graphs, define, handle, look_up
+from diffeo.torch.hooks import constant_in_graphs
+from diffeo.torch.operators import define, handle, look_up
 
 
 class SpatialTransformer(nn.Module):

@@ -19,16 +19,11 @@ from diffeo.errors import DiffeoError
 from diffeo.spaces.space import Space
 from diffeo.tasks.layers import Backward, Layer, batch_shape, layer_for
 from diffeo.torch.arrays import as_array, as_tensor, on_callers_stream
+from diffeo.torch.hooks import constant_in_graphs
 
 LIBRARY = torch.library.Library("diffeo", "FRAGMENT")
 _OBJECTS: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 _RECORDED: dict[tuple[int, int], Backward] = {}
-
-
-def constant_in_graphs(function: Any) -> Any:
-    """`torch.compiler.assume_constant_result`, whose import of the compiler takes as long as PyTorch's."""
-    function._dynamo_marked_constant = True
-    return function
 
 
 def handle(thing: Any) -> int:
