@@ -167,3 +167,21 @@ def test_the_manual_states_every_limit():
     assert stated == {
         name: limit.most for name, limit in vars(limits).items() if isinstance(limit, limits.Limit)
     }
+
+
+def test_a_subclass_is_stored_as_itself_or_refused(tmp_path):
+    class Softer(diffeo.losses.SSD):
+        pass
+
+    class Wider(diffeo.LDDMM):
+        pass
+
+    class Named(diffeo.LDDMM, kind="a test's own space"):
+        pass
+
+    for value in (Softer(), Wider([[0.0, 0.0]], 1.0).exp([[1.0, 0.0]])):
+        with pytest.raises(InputError, match=r"(Softer|Wider) cannot be stored.*kind="):
+            diffeo.write(tmp_path / "a.diffeo", value)
+    assert not (tmp_path / "a.diffeo").exists()
+    diffeo.write(tmp_path / "a.diffeo", Named([[0.0, 0.0]], 1.0))
+    assert type(diffeo.read(tmp_path / "a.diffeo")) is Named

@@ -43,6 +43,12 @@ class Storable:
 def flatten(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     """`value` as JSON. Its arrays are added to `arrays`, and the JSON refers to them by name."""
     if isinstance(value, Storable):
+        if _CLASSES.get(getattr(value, "kind", "")) is not type(value):
+            name, parent = type(value).__name__, type(value).__mro__[1].__name__
+            raise InputError(
+                f"A {name} cannot be stored, since it would be read back as another class. "
+                f"Give it a kind of its own, as in: class {name}({parent}, kind={name.lower()!r})."
+            )
         return {"kind": value.kind, "state": flatten(value.state(), arrays)["dict"]}
     if isinstance(value, np.ndarray) or on_gpu(value):
         name = str(len(arrays))

@@ -54,6 +54,7 @@ HOMES = {
     "augmentation": "tasks.augmentation",
     "correspondence_fit": "tasks.correspondences",
     "base_distribution": "tasks.curves.base",
+    "base_pieces": "tasks.curves.pieces",
     "distribution": "tasks.curves.distribution",
     "axis": "tasks.curves.interval",
     "monotone_curve": "tasks.curves.monotone",
