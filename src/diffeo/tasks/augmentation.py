@@ -78,7 +78,7 @@ class Augmentation(Storable, kind="augmentation"):
             if not isinstance(given[0], Image):
                 return moved[:, 0]
             return [
-                things[source].with_channels(row, grid) for source, row in zip(sources, moved, strict=True)
+                things[source].with_moved(row, grid) for source, row in zip(sources, moved, strict=True)
             ]
 
         moved_maps = maps and warped(label_maps, maps, "labels")

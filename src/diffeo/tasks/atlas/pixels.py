@@ -22,6 +22,7 @@ def in_world_of(grid: Grid, other: Grid | None) -> Grid:
     A picture's world is (column, row) and a bare array's is (row, column), so one would be the other's
     mirror image. Beside a medical file of its shape, a bare array takes that file's grid.
     """
+    grid = grid.seen_from(other)
     if other is None or other.ndim != grid.ndim or grid.frame == other.frame or not counts_samples(grid):
         return grid
     if other.frame == "picture":

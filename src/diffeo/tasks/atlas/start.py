@@ -80,8 +80,8 @@ def _common_grid(subjects: Sequence[Subject]) -> Grid:
     turn[:-1, :-1] = directions
     return (
         Grid.spanning(np.stack([low, np.where(shape > 1, high, low + spacing)], axis=1), shape)
+        .replace(frame=reference.frame, header=reference.header)
         .transformed(turn)
-        .replace(frame=reference.frame)
     )
 
 

@@ -16,7 +16,7 @@ from diffeo.errors import InputError
 from diffeo.tasks.atlas.intensity import rescaled
 from diffeo.tasks.atlas.pixels import in_world_of
 from diffeo.tasks.journal import describe
-from diffeo.tasks.matching.pairs import in_order_of, loaded
+from diffeo.tasks.matching.pairs import in_order_of, loaded, mask_weights
 
 
 @dataclass(frozen=True)
@@ -86,8 +86,8 @@ def masked(image: Image, source: Any) -> Image:
     mask = as_data(loaded(source), "mask", image.grid)
     if not isinstance(mask, Image) or mask.ndim != image.ndim:
         raise InputError(f"mask must be a {image.ndim}D image, but is {mask!r}.")
-    levels = np.abs(np.nan_to_num(mask.channels(np.float32)[:3])).max(axis=0)
-    inside = levels > (0 if levels.max() > 1 else levels.max() / 2)  # Labels select. Fractions are rounded.
+    weights = mask_weights(mask)
+    inside = weights > weights.max() / 2
     if (grid := in_world_of(mask.grid, image.grid)) != image.grid:
         inside = resample(inside[None, None], grid, image.grid.points()[None], "nearest", 0)
     values = image.channels(np.result_type(image.array.dtype, np.float32))

@@ -109,13 +109,11 @@ def mask_on(fixed: Image, mask: Any) -> Image:
     if not isinstance(given, Image) or given.ndim != fixed.ndim:
         raise InputError(f"mask must be a {fixed.ndim}-dimensional image like fixed, but is {given!r}.")
     _check_frames(given, fixed, "mask")
-    weights = np.nan_to_num(to_host(given.channels()[:3]).max(axis=0).astype(np.float32), posinf=0, neginf=0)
-    if weights.min() < 0:
-        raise InputError(f"mask holds values down to {weights.min():g}. Use 0 for what to leave out.")
-    # Labels and 8-bit masks select. Only fractions weigh.
-    weights = (weights > 0).astype(np.float32) if weights.max() > 1 else weights
+    weights = mask_weights(given)
     if given.grid != fixed.grid:
-        found = resample(weights[None, None], given.grid, fixed.grid.points()[None], "nearest", 0.0)
+        found = resample(
+            weights[None, None], given.grid.seen_from(fixed.grid), fixed.grid.points()[None], "nearest", 0.0
+        )
         weights = found.reshape(fixed.grid.shape)
     if not weights.any():
         raise InputError(
@@ -123,6 +121,18 @@ def mask_on(fixed: Image, mask: Any) -> Image:
             f"and fixed {fixed.bounds.round(3).tolist()}."
         )
     return Image(weights, fixed.grid)
+
+
+def mask_weights(mask: Image) -> np.ndarray:
+    """From 0 to 1, on the mask's own grid. Labels and 8-bit masks select, and only fractions weigh."""
+    levels = np.nan_to_num(to_host(mask.channels()[:3]).astype(np.float32), posinf=0, neginf=0)
+    if levels.min() < 0:
+        raise InputError(
+            f"mask holds values down to {levels.min():g}, which may mean inside or outside. "
+            "Use 0 for what to leave out, and positive values for what counts."
+        )
+    weights = levels.max(axis=0)
+    return (weights > 0).astype(np.float32) if weights.max() > 1 else weights
 
 
 def _parts(value: Any) -> list[Any]:
@@ -146,6 +156,7 @@ def _checked_pair(moving: Any, fixed: Any) -> Pair:
         _check_content(item, f"{name} ({item.name})" if item.name else name)
     if isinstance(moving, Image) and isinstance(fixed, Image):
         _check_frames(moving, fixed, "moving")
+        moving = moving.replace(grid=moving.grid.seen_from(fixed.grid))
     return Pair(moving, fixed)
 
 

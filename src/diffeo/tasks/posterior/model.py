@@ -79,7 +79,7 @@ def _with_image_noise(pair: Pair, found: Registration) -> Model:
     density = _density(soft, SSD(), found, None)
     mode, factor = density.laplace(density.coordinates(found.params)[0])
     warp = space.exp(density.params(mode))
-    warped = warp.apply(filled(sharp.moving), sharp.fixed.grid, outside="edge")
+    warped = warp.apply(filled(sharp.moving), sharp.fixed.grid, "linear", "edge")
     weights, widest = sample_weights(sharp, warp, float), space.scale / spacing / 2
     variance = _equivalent_noise(warped, sharp.fixed, weights, widest, _freedom(factor))
     density.noise_variance = max(variance, _LEAST_NOISE * density.noise_variance)
