@@ -6,6 +6,7 @@ import pytest
 
 import diffeo
 from diffeo.cli import main
+from diffeo.cli.output import RECORD
 
 
 @pytest.fixture
@@ -48,4 +49,4 @@ def atlas_folder(atlas_command, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def contents():
-    return lambda folder: {file.name: file.read_bytes() for file in folder.iterdir()}
+    return lambda folder: {file.name: file.read_bytes() for file in folder.iterdir() if file.name != RECORD}

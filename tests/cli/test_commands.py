@@ -62,8 +62,8 @@ def test_compare_matches_labels_by_name(run, atlas_folder):
 def test_an_atlas_hands_over_its_warps(run, atlas_folder):
     atlas = diffeo.read(atlas_folder / "atlas.diffeo")
     run(f"momenta {atlas_folder}/atlas.diffeo -o out")
-    np.testing.assert_array_equal(deformetrica.read_momenta("out/Momenta.txt"), atlas.params)
-    np.testing.assert_array_equal(np.loadtxt("out/ControlPoints.txt"), atlas.space.control_points)
+    np.testing.assert_array_equal(deformetrica.read_momenta("out/Momenta.txt"), atlas.params[..., ::-1])
+    np.testing.assert_array_equal(np.loadtxt("out/ControlPoints.txt"), atlas.space.control_points[:, ::-1])
     assert "--subject" in run(f"jacobian {atlas_folder}/atlas.diffeo -o j.tif", 1).err
     run(f"jacobian {atlas_folder}/atlas.diffeo --subject blob3 -o j.tif")
     np.testing.assert_array_equal(diffeo.read("j.tif"), atlas.warps[2].jacobian_map())

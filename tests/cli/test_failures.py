@@ -11,7 +11,6 @@ import pytest
 
 import diffeo
 from diffeo.cli.cluster import Cluster
-from diffeo.cli.output import ResultFolder
 
 
 @pytest.mark.parametrize(
@@ -75,39 +74,6 @@ def test_earlier_results_survive_refusals_and_failures(
     assert contents(out) == before
 
 
-def test_overwrite_replaces_the_whole_set_and_nothing_else(run, atlas_folder, atlas_command, contents):
-    Path("out").mkdir()
-    for name in ("template.nii.gz", "report.html", "template.xcf"):
-        Path("out", name).write_text("earlier")
-    run(f"{atlas_command} -o out --overwrite")
-    assert contents(Path("out")) == contents(atlas_folder) | {"template.xcf": b"earlier"}
-
-
-@pytest.mark.parametrize("steps", range(5))
-def test_a_stop_while_results_move_in_never_mixes_them(tmp_path, monkeypatch, contents, steps):
-    for name in "ab":
-        (tmp_path / name).write_text("old")
-    remaining = iter(range(steps))
-
-    def stopping(operation):
-        def call(*arguments):
-            if next(remaining, None) is None:
-                raise KeyboardInterrupt
-            return operation(*arguments)
-
-        return call
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        for name in ("unlink", "replace", "rmdir"):
-            patch.setattr(Path, name, stopping(getattr(Path, name)))
-        with ResultFolder(tmp_path, "test", "abc", True) as folder, folder.publishing() as draft:
-            for name in "bc":
-                (draft / name).write_text("new")
-    assert len({file.read_text() for file in tmp_path.iterdir() if file.is_file()}) <= 1
-    with ResultFolder(tmp_path, "test", "abc", True):
-        assert contents(tmp_path) == {"b": b"new", "c": b"new"}
-
-
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_the_same_command_resumes_after_a_signal(
     run, atlas_folder, atlas_command, contents, monkeypatch, number
@@ -139,7 +105,7 @@ def test_a_run_killed_just_after_publishing_finishes(run, atlas_folder, atlas_co
     run(f"{atlas_command} -o out")
     assert contents(Path("out")) == contents(atlas_folder)
     Path("other/descriptors.csv").write_text("of another run")
-    assert "--overwrite" in run(f"{atlas_command} -o other", 1).err
+    assert "has been changed" in run(f"{atlas_command} -o other", 1).err
     assert Path("other/descriptors.csv").read_text() == "of another run"
 
 

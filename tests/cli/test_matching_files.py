@@ -1,12 +1,16 @@
 """Masks, groups and templates find the subjects that they belong to."""
 
+import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import diffeo
+from diffeo.cli.companions import companions
 from diffeo.errors import InputError
 
 QUICK = "--sparsity 0 --scale 5 --iterations 5"
@@ -62,3 +66,41 @@ def test_the_work_is_kept_if_its_results_cannot_be_written(run, blobs, monkeypat
 
 def test_info_describes_the_result_in_a_folder(run, atlas_folder):
     assert "subjects: 8" in run(f"info {atlas_folder}").out
+
+
+@pytest.mark.parametrize("subject", ["{}", "{}_scan"])
+@pytest.mark.parametrize("mask", ["{}", "{}_mask", "mask-{}"])
+@pytest.mark.parametrize("names", [["ann", "bob", "cy", "dan", "eve"], ["1", "2", "3", "10", "11"]])
+def test_no_subject_gets_anothers_mask(tmp_path, subject, mask, names):
+    subjects = [tmp_path / f"{subject.format(name)}.png" for name in names[:4]]
+    for name in names[1:]:
+        diffeo.write(tmp_path / "masks" / f"{mask.format(name)}.png", np.ones((8, 9), np.uint8))
+    with pytest.raises(InputError, match=f"none for {subject.format(names[0])}."):
+        companions([tmp_path / "masks"], subjects)
+    diffeo.write(tmp_path / "masks" / f"{mask.format(names[0])}.png", np.ones((8, 9), np.uint8))
+    found = companions([tmp_path / "masks"], subjects[::-1])
+    assert [file.stem for file in found] == [mask.format(name) for name in names[3::-1]]
+
+
+def test_label_maps_follow_their_images_by_name(run, blobs):
+    for k in (1, 2, 3):
+        diffeo.write(f"maps/blob{k + 1}.png", np.ones((20, 24), np.uint8))
+        diffeo.write(f"in/blob{k}.png", diffeo.read(blobs / f"blob{k}.png"))
+    assert "none for blob1" in run("augment in --label-maps maps -o out", 1).err
+
+
+def test_a_mask_with_negative_values_is_refused_by_every_task(blobs):
+    images, mask = diffeo.read_many(blobs), np.ones((20, 24))
+    mask[:5] = -1
+    with pytest.raises(InputError, match="down to -1"):
+        diffeo.register(*images[:2], mask=mask)
+    with pytest.raises(InputError, match="down to -1"):
+        diffeo.build_atlas(images, mask=mask)
+
+
+def test_names_that_the_console_lacks_are_escaped(blobs, tmp_path):
+    shutil.copy(blobs / "blob1.png", tmp_path / "脑.png")
+    command, environment = [sys.executable, "-m", "diffeo", "info", "脑.png"], {"PYTHONIOENCODING": "cp1252"}
+    assert b"\\u8111.png: image" in subprocess.check_output(
+        command, cwd=tmp_path, env=os.environ | environment
+    )

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import signal
 import sys
 from collections.abc import Iterator, Sequence
@@ -19,7 +20,7 @@ _COMMANDS = {
         "apply": "warps",
         "export": "warps",
         "jacobian": "warps",
-        "momenta": "warps",
+        "momenta": "momenta",
         "encode": "populations",
         "sample": "populations",
         "animate": "warps",
@@ -45,6 +46,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     # Python's last search for garbage, among all of Numba's objects, would take a quarter of a short command.
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Redirected output on Windows lacks most letters.
     try:
         with _stopping_on_sigterm(), messages():
             _app()(arguments)

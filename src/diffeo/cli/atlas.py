@@ -13,13 +13,15 @@ import diffeo
 from diffeo.cli import display, inputs, options
 from diffeo.cli.cluster import NO_CLUSTER, Cluster
 from diffeo.cli.display import counted
-from diffeo.cli.output import ResultFolder, check_apart, check_not_input
-from diffeo.cli.writing import ANY_SUFFIX, write_like
+from diffeo.cli.guards import check_not_among
+from diffeo.cli.output import ResultFolder
+from diffeo.cli.writing import suffix_like, write_like
 from diffeo.errors import InputError
+from diffeo.io import atomic
 from diffeo.io.folders import files_in, subjects_in
 from diffeo.io.spreadsheet import write_table
 
-_RESULTS = (r"report\.html", r"atlas\.diffeo", f"template{ANY_SUFFIX}", r"descriptors\.csv", r"subjects\.csv")
+_RESULTS = ("report.html", "atlas.diffeo", "template", "descriptors.csv", "subjects.csv")
 _MOST_SCORES = 10
 
 
@@ -61,10 +63,11 @@ def atlas(
         iterations: The most evaluations in one stage.
         checkpoint: Keep the state in the results' folder, so that the same command resumes after any stop.
     """
-    check_not_input(output, subjects)
-    given = [*subjects, *filter(None, [template, mask])]
+    check_not_among(output, subjects)
     kept = output / "checkpoint.diffeo" if checkpoint else None
-    with _folder(output, overwrite, given, resumes=bool(kept and kept.exists())) as folder:
+    model = _first_file(subjects[0])
+    names, given = (*_RESULTS, f"template{suffix_like(model)}"), (*subjects, template, mask)
+    with ResultFolder(output, "atlas", names, overwrite, given, bool(kept and kept.exists())) as folder:
         found = subjects_in(subjects, **reading.given)
         settings = matching.arguments | {
             "space": space,
@@ -83,7 +86,7 @@ def atlas(
                 result = diffeo.build_atlas(
                     found, checkpoint=kept, client=client, progress=progress, **settings
                 )
-            _publish(folder, result, found, _first_file(subjects[0]))
+            _publish(folder, result, found, model)
 
 
 def demo(
@@ -96,7 +99,7 @@ def demo(
     """
     unused = (Path("demo" if k == 1 else f"demo-{k}") for k in count(1))
     output = output or next(path for path in unused if overwrite or not path.exists())
-    with _folder(output, overwrite) as folder:
+    with ResultFolder(output, "atlas", _RESULTS, overwrite) as folder:
         with resources.as_file(resources.files(__package__) / "digits" / "digits.npz") as file:
             digits = [
                 diffeo.Image.picture(item.array).replace(name=item.name) for item in diffeo.read_many(file)
@@ -115,13 +118,8 @@ def write_descriptors(path: Path, names: Sequence[str], params: Any) -> None:
     write_table(path, header, ([name, *row] for name, row in zip(names, rows, strict=True)))
 
 
-def _first_file(path: Path) -> Path:
-    return files_in(path)[0][0] if path.is_dir() else path
-
-
-def _folder(path: Path, overwrite: bool, given: Sequence[Path] = (), resumes: bool = False) -> ResultFolder:
-    check_apart(path / "warp.diffeo")
-    return ResultFolder(path, "atlas", _RESULTS, overwrite, given, resumes)
+def _first_file(path: Path) -> Path | None:
+    return next(iter(files_in(path)[0]), None) if path.is_dir() else path
 
 
 @contextmanager
@@ -130,6 +128,7 @@ def _checkpoint(path: Path | None) -> Iterator[None]:
     if path is None:
         yield
         return
+    atomic.remove_drafts(path)
     if path.exists():
         display.note(f"Found {path}, to resume from.")
     try:

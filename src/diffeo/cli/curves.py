@@ -41,9 +41,8 @@ def monotone(
         direction: Whether the curve rises or falls.
         smoothness: The weight of the prior. auto chooses it from the data, and 0 is maximum likelihood.
     """
-    with ResultFolder(
-        output, "monotone", (r"curve\.(diffeo|csv)", r"fitted\.csv"), overwrite, [table]
-    ) as folder:
+    names = ("curve.diffeo", "curve.csv", "fitted.csv")
+    with ResultFolder(output, "monotone", names, overwrite, [table]) as folder:
         inputs, outputs = read_columns(table, [x, y], **cells.given)
         increasing = "auto" if direction == "auto" else direction == "increasing"
         curve = diffeo.fit_monotone(inputs, outputs, loss, increasing=increasing, smoothness=smoothness)
@@ -81,9 +80,8 @@ def distribution(
         draws: How many new samples to draw.
     """
     checks.count(draws, "--draws", least=0)
-    with ResultFolder(
-        output, "distribution", (r"distribution\.(diffeo|csv)", r"draws\.csv"), overwrite, [table]
-    ) as folder:
+    names = ("distribution.diffeo", "distribution.csv", "draws")
+    with ResultFolder(output, "distribution", names, overwrite, [table]) as folder:
         (samples,) = read_columns(table, [column], **cells.given)
         law = diffeo.fit_distribution(samples, bounds=bounds, smoothness=smoothness)
         low, median, high = law.ppf([0.025, 0.5, 0.975])

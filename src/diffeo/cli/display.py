@@ -21,10 +21,17 @@ def counted(number: int, noun: str) -> str:
 
 
 class _Notes(logging.Handler):
+    """Says each thing once, though it may hold for every file of a folder."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._said: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
         # Decoders log the damage that diffeo's own error then names.
-        if record.name.partition(".")[0] == "diffeo":
-            note(record.getMessage())
+        if record.name.partition(".")[0] == "diffeo" and (text := record.getMessage()) not in self._said:
+            self._said.add(text)
+            note(text)
 
 
 @contextmanager

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from diffeo import files, io
+from diffeo.cli.companions import companions
 from diffeo.cli.options import Reading
 from diffeo.data.coerce import Data, grid_of
 from diffeo.data.grid import Grid
 from diffeo.data.image import Image
 from diffeo.errors import InputError
 from diffeo.io import container, formats
-from diffeo.io.folders import names_of, natural_order
 from diffeo.io.reading import listed
 
 
@@ -33,7 +33,7 @@ def at_source(data: Data, path: Path, warp: Any) -> Data:
     """Data where a warp expects it. Picture files, such as a written template, hold no geometry either."""
     grid, own = warp.source, grid_of(data)
     if own and grid and own.frame == "picture" and grid.frame != "lps" and own.shape == grid.shape:
-        return data.replace(grid=grid)
+        return data.replace(grid=grid.like(own))
     return placed(data, path, grid)
 
 
@@ -59,32 +59,21 @@ def mask(path: Path | None, subjects: Sequence[Path | Data] = ()) -> Any:
     """One mask, or one from a folder for each subject."""
     if path is None:
         return None
-    found = [np.asarray(io.read_data(f)) if _is_bare(f) else f for f in companions([path], subjects)]
+    chosen = companions([path], subjects) if subjects and path.is_dir() else subject_files([path])
+    found = [np.asarray(io.read_data(file)) if _is_bare(file) else file for file in chosen]
     return found[0] if len(found) == 1 else found
 
 
-def companions(paths: Sequence[Path], subjects: Sequence[Path | Data]) -> list[Path]:
-    """The masks or label maps in `paths`, in the subjects' order.
-
-    Those in folders go by name where they can. Else they go by natural order, which is not a shell's.
-    """
-    found = subject_files(paths)
-    if not subjects or not all(path.is_dir() for path in paths):
-        return found
-    by_name, names = dict(zip(names_of(found), found, strict=True)), names_of(subjects)
-    if len(by_name) == len(found) and set(names) <= set(by_name):
-        return [by_name[name] for name in names]
-    named = [subject for subject in subjects if isinstance(subject, Path)]
-    if not len(named) == len(subjects) == len(found):
-        return found
-    folders = [*dict.fromkeys(file.parent for file in named)]
-    order = sorted(range(len(named)), key=lambda k: (folders.index(named[k].parent), natural_order(named[k])))
-    return [found[rank] for rank in np.argsort(order)]
+def result_file(path: Path) -> Path:
+    """The file itself, or the main result in a command's folder."""
+    if not path.is_dir():
+        return path
+    return path / ("warp.diffeo" if (path / "warp.diffeo").exists() else "atlas.diffeo")
 
 
 def atlas(path: Path) -> Any:
     """The atlas in a .diffeo file, or in the folder that `diffeo atlas` wrote."""
-    file = path / "atlas.diffeo" if path.is_dir() else path
+    file = result_file(path)
     found = container.load(file)
     if not is_atlas(found):
         raise InputError(f"{file} holds no atlas. Give the atlas.diffeo that `diffeo atlas` writes.")
@@ -93,8 +82,7 @@ def atlas(path: Path) -> Any:
 
 def result(path: Path) -> Any:
     """What a .diffeo file or a command's folder holds, or the warp in another program's file."""
-    if path.is_dir():
-        path /= "atlas.diffeo" if (path / "atlas.diffeo").exists() else "warp.diffeo"
+    path = result_file(path)
     return files.read(path) if formats.suffix_of(path) == ".diffeo" else files.import_itk(path)
 
 

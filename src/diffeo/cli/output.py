@@ -1,26 +1,33 @@
-"""Where results go. Earlier ones are never lost, and never mixed with new ones."""
+"""Folders of results. Earlier ones are never lost, and never mixed with new ones."""
 
-import filecmp
+import fnmatch
+import hashlib
+import json
 import re
 import shutil
-import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from diffeo.cli.display import note
+from diffeo.cli.guards import Given, check_not_inputs, only_writer
 from diffeo.errors import FileError
-from diffeo.io import atomic
-from diffeo.io.reading import listed
+from diffeo.io import atomic, formats
+from diffeo.io.reading import listed, read_errors
+
+# For each file that diffeo wrote, the command and a digest. It tells results from the user's own files.
+RECORD = ".diffeo-results.json"
+_Record = dict[str, list[str]]
 
 
 class ResultFolder:
-    """A folder that takes one command's results as a set. Entering it checks that it can.
+    """A folder that takes one command's results as a set. Entering it reserves it, and checks that it can.
 
     Args:
         command: The command's name.
-        patterns: Regular expressions for the names of the files that it writes. Others are left alone.
-        given: The command's input files, which are never replaced.
+        names: The files that it writes, as shell patterns, with or without their suffixes.
+        given: The command's inputs, which are never replaced.
         resumes: Whether a stopped run is being taken up, which may have got as far as writing these results.
     """
 
@@ -28,108 +35,131 @@ class ResultFolder:
         self,
         path: Path,
         command: str,
-        patterns: Sequence[str],
+        names: Sequence[str],
         overwrite: bool,
-        given: Sequence[Path] = (),
+        given: Given = (),
         resumes: bool = False,
     ) -> None:
-        self._given = {file.resolve() for file in given}
-        self.path, self._names, self._overwrite = path, re.compile("|".join(patterns)), overwrite
-        self._ready, self._moving = (path / f".diffeo-{state}-{command}" for state in ("ready", "moving"))
-        self._is_new, self._resumes = not path.exists(), resumes
+        self.path, self._command, self._names, self._given = path, command, names, [*given]
+        self._overwrite, self._resumes = overwrite, resumes
+        self._draft, self._ready, self._moving = (
+            path / f".diffeo-{s}" for s in ("writing", "ready", "moving")
+        )
 
     def __enter__(self) -> "ResultFolder":
         if self.path.is_file():
             raise FileError(f"{self.path} is a file, and the results need a folder. Choose another -o.")
-        with atomic.write_errors(self.path):
-            _check_writable(self.path)
-            # A killed run may have left drafts, or complete results that it had not yet moved in.
-            for draft in self.path.glob(f"{atomic.DRAFT_PREFIX}*"):
-                shutil.rmtree(draft, ignore_errors=True)
-            self._move_in()
-        self._check_free([] if self._resumes else self._earlier())
+        with ExitStack() as stack:
+            if not self.path.exists():
+                stack.callback(self._remove_if_empty)
+            stack.enter_context(only_writer(self.path, self.path / ".diffeo-lock"))
+            with atomic.write_errors(self.path):
+                # A killed run may have left a draft, or complete results that it had not yet moved in.
+                shutil.rmtree(self._draft, ignore_errors=True)
+                self._move_in()
+                earlier = self._earlier()
+                self._check_free(self._names, earlier, [] if self._resumes else [*earlier])
+            self._reservation = stack.pop_all()
         return self
 
     def __exit__(self, *failure: Any) -> None:
-        if self._is_new:
-            with suppress(OSError):
-                self.path.rmdir()  # Only if it is still empty.
+        self._reservation.close()
 
     @contextmanager
     def publishing(self) -> Iterator[Path]:
         """A folder to write the results in. They replace the earlier ones only if the block ends well."""
-        with (
-            atomic.write_errors(self.path),
-            tempfile.TemporaryDirectory(None, atomic.DRAFT_PREFIX, self.path) as name,
-        ):
-            draft = Path(name, "results")
-            draft.mkdir()
-            try:
-                yield draft
-            except FileError as error:
-                raise FileError(str(error).replace(str(draft), str(self.path))) from error
-            self._check_free([file for file in self._earlier() if not _is_same(file, draft / file.name)])
-            written = sorted(file.name for file in draft.iterdir())
-            draft.rename(self._ready)
-            self._move_in()
-        print(f"Wrote {listed(written, 6)} in {self.path}")
+        try:
+            with atomic.write_errors(self.path):
+                self._draft.mkdir()
+                yield self._draft
+                written = {
+                    file.name: [self._command, _digest(file)] for file in sorted(self._draft.iterdir())
+                }
+                earlier = self._earlier()
+                lost = [name for name in earlier if earlier[name] != written.get(name)]
+                self._check_free([*written], earlier, lost)
+                kept = {name: entry for name, entry in _record(self.path).items() if name not in earlier}
+                atomic.write_text(self._draft / RECORD, json.dumps(kept | written, indent=1, sort_keys=True))
+                self._draft.rename(self._ready)
+                self._move_in()
+        except FileError as error:
+            raise FileError(str(error).replace(str(self._draft), str(self.path))) from error
+        finally:
+            shutil.rmtree(self._draft, ignore_errors=True)
+        print(f"Wrote {listed([*written], 6)} in {self.path}")
+        if lost and (others := self._others([*written])):
+            note(f"These are unchanged, so any that came from the old results is out of date: {others}")
 
     def _move_in(self) -> None:
         """Each step can be taken up again, and the folder never shows files of two runs."""
         if self._ready.exists():
-            for file in self._earlier():
-                file.unlink()
+            new = _record(self._ready)
+            for name, entry in _record(self.path).items():
+                if (name not in new or (self._ready / name).exists()) and self._is_intact(name, entry):
+                    (self.path / name).unlink()
             self._ready.rename(self._moving)
         if self._moving.exists():
-            for file in [*self._moving.iterdir()]:
+            for file in sorted(self._moving.iterdir(), key=lambda file: file.name != RECORD):
+                if file.name != RECORD and (self.path / file.name).exists():
+                    raise FileError(
+                        f"{self.path / file.name} is in the way of a stopped run's results. Move it."
+                    )
                 file.replace(self.path / file.name)
             self._moving.rmdir()
             atomic.flush_folder(self.path)
 
-    def _earlier(self) -> list[Path]:
-        return sorted(file for file in self.path.iterdir() if self._names.fullmatch(file.name))
+    def _earlier(self) -> _Record:
+        """The results of an earlier run of this command that are still as it wrote them."""
+        pattern = re.compile("|".join(map(fnmatch.translate, self._names)))
+        return {
+            name: entry
+            for name, entry in _record(self.path).items()
+            if entry[0] == self._command
+            and any(map(pattern.match, (name, formats.name_of(self.path / name))))
+            if self._is_intact(name, entry)
+        }
 
-    def _check_free(self, lost: list[Path]) -> None:
-        earlier = self._earlier()
-        if folders := [file for file in earlier if file.is_dir()]:
-            raise FileError(f"{folders[0]} is a folder, where a result must go. Choose another -o.")
-        if read := [file for file in earlier if file.resolve() in self._given]:
-            raise FileError(f"{read[0]} is an input, and a result would replace it. Choose another -o.")
+    def _is_intact(self, name: str, entry: list[str]) -> bool:
+        return (self.path / name).is_file() and _digest(self.path / name) == entry[1]
+
+    def _check_free(self, names: Sequence[str], earlier: _Record, lost: list[str]) -> None:
+        taken = [name for name in names if (self.path / name).is_symlink() or (self.path / name).exists()]
+        # A name without a suffix stands for a format that is not chosen yet.
+        taken = [name for name in taken if Path(name).suffix and name not in earlier]
+        check_not_inputs((self.path / name for name in [*taken, *earlier]), self._given)
+        if taken:
+            writer = _record(self.path).get(taken[0], [""])[0]
+            origin = f"is a result of `diffeo {writer}`" if writer else "is not among diffeo's results here"
+            origin = "has been changed since diffeo wrote it" if writer == self._command else origin
+            raise FileError(
+                f"{self.path / taken[0]} {origin}, so it is not replaced. Move it, or choose another -o."
+            )
         if lost and not self._overwrite:
             raise FileError(
-                f"{self.path} already holds results ({listed([file.name for file in earlier])}). "
+                f"{self.path} already holds results ({listed([*earlier])}). "
                 "Choose another folder with -o, or pass --overwrite to replace them."
             )
 
+    def _others(self, written: list[str]) -> str:
+        """The files beside the results, apart from the inputs and the atlas's checkpoint."""
+        known = {*written, "checkpoint.diffeo", *(path.name for path in filter(None, self._given))}
+        return listed(
+            sorted(f.name for f in self.path.iterdir() if f.name[0] != "." and f.name not in known), 20
+        )
 
-def _is_same(first: Path, second: Path) -> bool:
-    return second.exists() and filecmp.cmp(first, second, shallow=False)
-
-
-def check_not_input(output: Path, given: Sequence[Path]) -> None:
-    if any(path.resolve() == output.resolve() for path in given):
-        raise FileError(f"{output} holds the subjects, and results would join them. Choose another -o.")
-
-
-def check_apart(other: Path) -> None:
-    """Refuse a folder that holds another command's main result, since both write report.html."""
-    if other.exists():
-        raise FileError(f"{other.parent} holds {other.name}, whose report would be lost. Choose another -o.")
+    def _remove_if_empty(self) -> None:
+        with suppress(OSError):
+            self.path.rmdir()
 
 
-def check_file(path: Path, overwrite: bool) -> None:
-    """Refuse, before the work, a file that would be lost or cannot be written."""
-    if path.is_dir():
-        raise FileError(f"{path} is a folder. Give -o the name of a file.")
-    companions = {".hdr": ".img", ".img": ".hdr", ".mhd": ".raw", ".nhdr": ".raw"}
-    for file in (path, path.with_suffix(companions.get(path.suffix.lower(), path.suffix))):
-        if file.exists() and not overwrite:
-            raise FileError(f"{file} already exists. Choose another -o, or pass --overwrite to replace it.")
-    with atomic.write_errors(path):
-        _check_writable(path.parent)
+def _record(folder: Path) -> _Record:
+    if not (folder / RECORD).exists():
+        return {}
+    with read_errors(folder / RECORD, "a record of results"):
+        entries = json.loads((folder / RECORD).read_bytes()).items()
+        return {name: [command, digest] for name, (command, digest) in entries if Path(name).name == name}
 
 
-def _check_writable(folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryFile(dir=folder) as probe:
-        probe.write(b"\0")
+def _digest(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 import diffeo
 from diffeo.cli import display, inputs, options
-from diffeo.cli.output import ResultFolder, check_apart
-from diffeo.cli.writing import ANY_SUFFIX, in_type_of, write_like, write_map
+from diffeo.cli.output import ResultFolder
+from diffeo.cli.writing import in_type_of, suffix_like, write_like, write_map
 from diffeo.data.coerce import Data
 from diffeo.data.image import Image
 
@@ -42,9 +42,8 @@ def register(
         move_points: Let control points move to where they explain most.
         iterations: The most evaluations at each level.
     """
-    check_apart(output / "atlas.diffeo")
-    names = (r"report\.html", r"warp\.diffeo", f"warped{ANY_SUFFIX}")
-    given = [moving, fixed, *filter(None, [mask, *(landmarks or ())])]
+    names = ("report.html", "warp.diffeo", "warped", f"warped{suffix_like(fixed)}")
+    given = (moving, fixed, mask, *(landmarks or ()))
     with ResultFolder(output, "register", names, overwrite, given) as folder:
         data = inputs.pair(moving, fixed, reading)
         parts: Any = data
@@ -106,10 +105,8 @@ def posterior(
         warmup: The iterations that tune the sampler and are not kept.
         thin: Keep one iteration in this many.
     """
-    names = (r"posterior\.diffeo", f"(mean|uncertainty){ANY_SUFFIX}")
-    with ResultFolder(
-        output, "posterior", names, overwrite, [moving, fixed, *filter(None, [mask])]
-    ) as folder:
+    names = ("posterior.diffeo", "mean", f"mean{suffix_like(fixed)}", "uncertainty")
+    with ResultFolder(output, "posterior", names, overwrite, (moving, fixed, mask)) as folder:
         data = inputs.pair(moving, fixed, reading)
         chain = {
             "draws": draws,

@@ -10,8 +10,9 @@ from diffeo.cli import inputs, options
 from diffeo.cli.atlas import write_descriptors
 from diffeo.cli.cluster import NO_CLUSTER, Cluster
 from diffeo.cli.display import counted
-from diffeo.cli.output import ResultFolder, check_file
-from diffeo.cli.writing import ANY_SUFFIX, write_like, write_map
+from diffeo.cli.guards import result_files
+from diffeo.cli.output import ResultFolder
+from diffeo.cli.writing import write_like, write_map
 from diffeo.data import checks
 from diffeo.errors import InputError
 from diffeo.io.folders import names_of, subjects_in
@@ -41,21 +42,18 @@ def encode(
         mask: An image of the part that counts, or a folder with one for each subject.
         typicality: A CSV file for each subject's score, from 0 for an outlier to 1 for the mean.
     """
-    from diffeo.tasks.typicality import typicality as scores_of
-
     output = output / "descriptors.csv" if output.is_dir() or not output.suffix else output
-    for path in filter(None, (output, typicality)):
-        if path.suffix.lower() not in (".csv", ".tsv"):
-            raise InputError(f"{path} is to hold a table. End its name with .csv or .tsv.")
-        check_file(path, overwrite)
-    model = inputs.atlas(atlas)
-    found = subjects_in(subjects, model.template, **reading.given)
-    with cluster.client() as client:
-        params = model.encode(found, inputs.mask(mask, found), client, device)
-    write_descriptors(output, names_of(found), params)
-    if typicality is not None:
-        rows = zip(names_of(found), scores_of(model.modes, params), strict=True)
-        write_table(typicality, ["name", "typicality"], rows)
+    tables = [*filter(None, (output, typicality))]
+    if others := [path for path in tables if path.suffix.lower() not in (".csv", ".tsv")]:
+        raise InputError(f"{others[0]} is to hold a table. End its name with .csv or .tsv.")
+    with result_files(tables, overwrite, (*subjects, mask)), cluster.client() as client:
+        model = inputs.atlas(atlas)
+        found = subjects_in(subjects, model.template, **reading.given)
+        arguments = found, inputs.mask(mask, found), client, device
+        params, scores = model.encode(*arguments), model.typicality(*arguments) if typicality else ()
+        write_descriptors(output, names_of(found), params)
+        if typicality is not None:
+            write_table(typicality, ["name", "typicality"], zip(names_of(found), scores, strict=True))
     print(f"Wrote the descriptors of {counted(len(found), 'subject')} to {output}")
 
 
@@ -74,7 +72,7 @@ def sample(
         atlas: An atlas.diffeo.
         count: How many.
     """
-    with ResultFolder(output, "sample", [rf"sample-\d+{ANY_SUFFIX}"], overwrite) as folder:
+    with ResultFolder(output, "sample", ["sample-*"], overwrite, [inputs.result_file(atlas)]) as folder:
         model = inputs.atlas(atlas)
         draws = model.modes.sample(checks.count(count, "--count"), seed)
         with folder.publishing() as draft:
@@ -104,8 +102,8 @@ def compare(
         column: The heading of the groups, if there are more columns.
         permutations: How often the groups are shuffled.
     """
-    names = (r"comparison\.(diffeo|csv)", f"(difference|p-values){ANY_SUFFIX}")
-    with ResultFolder(output, "compare", names, overwrite, [groups]) as folder:
+    names = ("comparison.diffeo", "comparison.csv", "difference", "p-values")
+    with ResultFolder(output, "compare", names, overwrite, [inputs.result_file(atlas), groups]) as folder:
         model = inputs.atlas(atlas)
         labels = read_labels(groups, model.names, column, **cells.given)
         result = diffeo.compare_groups(model, labels, permutations, seed)

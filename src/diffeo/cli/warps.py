@@ -1,6 +1,6 @@
 """Commands that use a warp: apply it, or hand it to other programs."""
 
-import re
+import glob
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -11,12 +11,13 @@ from cyclopts import Parameter
 import diffeo
 from diffeo import io
 from diffeo.cli import inputs, options
-from diffeo.cli.output import ResultFolder, check_file, check_not_input
-from diffeo.cli.writing import ANY_SUFFIX, in_type_of, write_like
+from diffeo.cli.guards import check_not_among, result_files
+from diffeo.cli.output import ResultFolder
+from diffeo.cli.writing import in_type_of, write_like
 from diffeo.data import checks
 from diffeo.data.coerce import Data
 from diffeo.errors import InputError
-from diffeo.io import deformetrica, formats
+from diffeo.io import formats
 from diffeo.io.folders import holds_many
 from diffeo.io.spreadsheet import distinct
 
@@ -60,7 +61,7 @@ def apply(
     output: Annotated[Path, Parameter(alias="-o")],
     which: Which = _AS_STORED,
     labels: bool = False,
-    interpolation: Literal["linear", "cubic", "nearest"] = "linear",
+    interpolation: Literal["linear", "cubic", "nearest"] | None = None,
     onto: Path | None = None,
     overwrite: options.Overwrite = False,
     reading: options.Reading = options.DEFAULT_READING,
@@ -73,38 +74,38 @@ def apply(
         warp: A .diffeo result, or a displacement field or transform of ITK or ANTs.
         data: What to move: a file, or a folder of them.
         output: The file to write, whose suffix chooses the format; or a folder, if DATA is one.
-        labels: The values are labels, so never blend them.
-        interpolation: How other images are read between their samples.
+        labels: The values are labels, so never blend them. Most label maps are recognised without this.
+        interpolation: How an image is read between its samples. Default: linear, unless it holds labels.
         onto: An image whose grid the result takes. Default: the warp's destination.
     """
-    sources = inputs.subject_files([data])
-    is_folder = sources != [data]
-    if is_folder:
-        check_not_input(output, [data])
-    else:
-        check_file(output, overwrite)
-    result, grid = inputs.result(warp), onto and inputs.grid(onto, None, "--onto")
-
-    def moved(item: Data, source: Path) -> Data:
-        found = which.within(result, warp, item.name)
-        item = inputs.at_source(item, source, found)
-        # A vote in each channel could put together a colour that no label has.
-        for_labels = "labels" if getattr(item, "n_channels", 1) == 1 else "nearest"
-        return in_type_of(found.apply(item, grid, for_labels if labels else interpolation), item)
-
-    if not is_folder:
-        items = _items(data, result, which, reading)
-        formats.writer_of(output, type(items[0]), len(items))
-        diffeo.write(output, [moved(item, data) for item in items] if items[1:] else moved(items[0], data))
-        print(f"Wrote {output}")
-        return
+    sources, given = inputs.subject_files([data]), (inputs.result_file(warp), data, which.affine, onto)
     stems = distinct([formats.name_of(source) for source in sources])
-    with (
-        ResultFolder(output, "apply", [re.escape(stem) + ANY_SUFFIX for stem in stems], overwrite) as folder,
-        folder.publishing() as draft,
-    ):
-        for source, stem in zip(sources, stems, strict=True):
-            write_like(draft / stem, moved(io.read_data(source, **reading.given), source), source)
+    if is_folder := sources != [data]:
+        check_not_among(output, [data])
+    folder = ResultFolder(output, "apply", [*map(glob.escape, stems)], overwrite, given)
+    with folder if is_folder else result_files([output], overwrite, given):
+        result, grid = inputs.result(warp), onto and inputs.grid(onto, None, "--onto")
+
+        def moved(item: Data, source: Path) -> Data:
+            found = which.within(result, warp, item.name)
+            item = inputs.at_source(item, source, found)
+            # A vote in each channel could put together a colour that no label has.
+            for_labels = "labels" if getattr(item, "n_channels", 1) == 1 else "nearest"
+            return in_type_of(found.apply(item, grid, for_labels if labels else interpolation), item)
+
+        def all_moved(source: Path, target: Path | None = None) -> Any:
+            items = _items(source, result, which, reading)
+            if target is not None:
+                formats.writer_of(target, type(items[0]), len(items))
+            return [moved(item, source) for item in items] if items[1:] else moved(items[0], source)
+
+        if not is_folder:
+            diffeo.write(output, all_moved(data, output))
+            print(f"Wrote {output}")
+            return
+        with folder.publishing() as draft:
+            for source, stem in zip(sources, stems, strict=True):
+                write_like(draft / stem, all_moved(source), source)
 
 
 def _items(path: Path, result: Any, which: Which, reading: options.Reading) -> list[Data]:
@@ -128,10 +129,10 @@ def export(
         warp: A .diffeo result.
         reference: The image on whose grid the field lies. Default: the warp's destination.
     """
-    check_file(output, overwrite)
-    found = which.warp(warp)
-    diffeo.export_itk(output, found, inputs.grid(reference, found.destination, "--reference"))
-    print(f"Wrote {output}")
+    with result_files([output], overwrite, (inputs.result_file(warp), which.affine, reference)):
+        found = which.warp(warp)
+        diffeo.export_itk(output, found, inputs.grid(reference, found.destination, "--reference"))
+        print(f"Wrote {output}")
 
 
 def jacobian(
@@ -149,14 +150,14 @@ def jacobian(
         warp: A .diffeo result, or a displacement field of ITK or ANTs.
         reference: The image on whose grid the map lies. Default: the one the warp starts from.
     """
-    check_file(output, overwrite)
-    if formats.writer_of(output, diffeo.Image) is formats.PICTURES:
-        raise InputError(f"{output} cannot hold fractions. Use .nii.gz, .tif or .npy.")
-    found = which.warp(warp)
-    determinants = found.jacobian_map(inputs.grid(reference, found.source, "--reference"))
-    diffeo.write(output, determinants)
-    low, high = determinants.array.min(), determinants.array.max()
-    print(f"The Jacobian determinant runs from {low:.3g} to {high:.3g}.")
+    with result_files([output], overwrite, (inputs.result_file(warp), which.affine, reference)):
+        if formats.writer_of(output, diffeo.Image) is formats.PICTURES:
+            raise InputError(f"{output} cannot hold fractions. Use .nii.gz, .tif or .npy.")
+        found = which.warp(warp)
+        determinants = found.jacobian_map(inputs.grid(reference, found.source, "--reference"))
+        diffeo.write(output, determinants)
+        low, high = determinants.array.min(), determinants.array.max()
+        print(f"The Jacobian determinant runs from {low:.3g} to {high:.3g}.")
 
 
 def animate(
@@ -179,31 +180,11 @@ def animate(
         mode: Which of an atlas's modes, from 1.
         times: Where a warp's film starts and ends. 0 is no warp, 1 is the whole, and beyond exaggerates.
     """
-    check_file(output, overwrite)
-    if data is None:
-        diffeo.plot.animate_mode(output, inputs.atlas(result), mode=checks.count(mode, "--mode") - 1)
-    else:
-        found = _AS_STORED.warp(result)
-        moving = inputs.at_source(io.read_data(data, **reading.given), data, found)
-        diffeo.plot.animate_warp(output, found, moving, times=np.linspace(*times, _FRAMES))
-    print(f"Wrote {output}")
-
-
-def momenta(result: Path, /, *, output: options.Folder, overwrite: options.Overwrite = False) -> None:
-    """Write an LDDMM result's control points and momenta as Deformetrica's text files.
-
-    Writes ControlPoints.txt and Momenta.txt. Poses are not part of them.
-
-    Args:
-        result: An atlas.diffeo or a warp.diffeo.
-    """
-    from diffeo.plot.choose import without_pose
-
-    with ResultFolder(output, "momenta", (r"ControlPoints\.txt", r"Momenta\.txt"), overwrite) as folder:
-        found = without_pose(inputs.result(result))
-        if not isinstance(getattr(found, "space", None), diffeo.LDDMM) or not hasattr(found, "params"):
-            raise InputError(f"{result} has no momenta. Only a result of --space lddmm has.")
-        with folder.publishing() as draft:
-            deformetrica.write_control_points(draft / "ControlPoints.txt", found.space.control_points)
-            deformetrica.write_momenta(draft / "Momenta.txt", found.params)
-        print(f"The kernel's width is {found.space.scale:g}.")
+    with result_files([output], overwrite, (inputs.result_file(result), data)):
+        if data is None:
+            diffeo.plot.animate_mode(output, inputs.atlas(result), mode=checks.count(mode, "--mode") - 1)
+        else:
+            found = _AS_STORED.warp(result)
+            moving = inputs.at_source(io.read_data(data, **reading.given), data, found)
+            diffeo.plot.animate_warp(output, found, moving, times=np.linspace(*times, _FRAMES))
+        print(f"Wrote {output}")

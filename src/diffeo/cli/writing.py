@@ -1,6 +1,5 @@
 """Which format a result takes: its input's, where that can hold it."""
 
-import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,8 +13,6 @@ from diffeo.errors import InputError
 from diffeo.io import formats
 from diffeo.io.spreadsheet import write_table
 
-# For a folder's patterns: any suffix that `write_like` may choose.
-ANY_SUFFIX = "(" + "|".join(map(re.escape, formats.BY_SUFFIX)) + ")"
 _LOSSY = (".jpg", ".jpeg", ".gif", ".bmp", ".webp", ".pbm", ".pgm", ".ppm")
 _IN_ONE_FILE = {
     ".hdr": ".nii",
@@ -27,11 +24,17 @@ _IN_ONE_FILE = {
 }
 
 
-def write_like(stem: Path, data: Data, model: Path | None = None) -> Path:
-    """Write data in the format of the file that it was made from, or in a near one that can hold it."""
+def suffix_like(model: Path | None) -> str:
+    """The suffix that a result made from the file `model` takes, if it can."""
     suffix = formats.suffix_of(model) if model else ""
-    suffix = ".png" if suffix in _LOSSY else _IN_ONE_FILE.get(suffix, suffix)
-    *choices, last = (stem.with_name(stem.name + end) for end in (suffix, *_usual_suffixes(data), ".diffeo"))
+    return ".png" if suffix in _LOSSY else _IN_ONE_FILE.get(suffix, suffix)
+
+
+def write_like(stem: Path, data: Data | list[Data], model: Path | None = None) -> Path:
+    """Write data in the format of the file that it was made from, or in a near one that can hold it."""
+    suffix = suffix_like(model)
+    own = "" if suffix and stem.name.lower().endswith(suffix) else suffix  # As lh.white has its own.
+    *choices, last = (stem.with_name(stem.name + end) for end in (own, *_usual_suffixes(data), ".diffeo"))
     for path in choices:
         with suppress(InputError):
             files.write(path, data)
@@ -61,7 +64,9 @@ def in_type_of(image: Any, original: Any) -> Any:
     return image.replace(array=np.nan_to_num(levels).astype(original.array.dtype))
 
 
-def _usual_suffixes(data: Data) -> tuple[str, ...]:
+def _usual_suffixes(data: Data | list[Data]) -> tuple[str, ...]:
+    if isinstance(data, list):
+        return (".csv",)
     if isinstance(data, Shape):
         return (".csv" if data.cells is None else ".obj",)
     if data.ndim == 1:

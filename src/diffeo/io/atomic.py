@@ -2,14 +2,14 @@
 
 import io
 import os
+import shutil
 import tempfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from diffeo.errors import DiffeoError, FileError
-
-DRAFT_PREFIX = ".diffeo-draft-"
 
 
 @contextmanager
@@ -21,7 +21,7 @@ def writing(path: str | os.PathLike[str]) -> Iterator[Path]:
     target = Path(os.path.realpath(path))
     with write_errors(path):
         target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=DRAFT_PREFIX, dir=target.parent) as folder:
+        with tempfile.TemporaryDirectory(prefix=_draft_prefix(target), dir=target.parent) as folder:
             draft = Path(folder, Path(path).name)
             yield draft
             # A header that refers to a companion file must not appear before it.
@@ -34,6 +34,16 @@ def writing(path: str | os.PathLike[str]) -> Iterator[Path]:
                     file.chmod(destination.stat().st_mode)
                 file.replace(destination)
         flush_folder(target.parent)
+
+
+def remove_drafts(path: Path) -> None:
+    """Clear away what a killed process left of its drafts of `path`. No other process may be writing it."""
+    for draft in path.parent.glob(f"{_draft_prefix(path)}*"):
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _draft_prefix(path: Path) -> str:
+    return f".diffeo-draft-{zlib.crc32(os.fsencode(path.name)):08x}-"
 
 
 @contextmanager

@@ -51,9 +51,8 @@ def _block(table: Table) -> Table:
     first, end = (is_data if is_data.any() else counts > 0).argmax(), len(table)
     # The header has a cell above half of the columns of numbers, apart from the first.
     heads = (table.cells[:first, numeric][:, int(numeric.sum() > 1) :] != "").mean(axis=1) >= 0.5
-    start = max(
-        np.flatnonzero(heads).tolist(), key=lambda k: _merit_as_header(table[k], numeric, k), default=first
-    )
+    rows = np.flatnonzero(heads).tolist()
+    start = max(rows, key=lambda k: _merit_as_header(table[k], numeric, k), default=first)
     while end > first + 1 and _ends_in_note(table[first:end], numeric, is_data[end - 1]):
         end -= 1
     kept = np.zeros(len(table), bool)

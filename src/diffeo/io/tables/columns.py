@@ -83,9 +83,7 @@ def _column_of_names(headings: list[str], keys: list[list[str | None]]) -> int:
     first, *rivals = (k for k, rank in ranks.items() if rank == max(ranks.values()))
     if rivals := [k for k in rivals if keys[k] != keys[first]]:
         found = listed([headings[k] for k in (first, *rivals)])
-        raise InputError(
-            f"It is ambiguous which of {found} names the subjects. Head only that one 'subject'."
-        )
+        raise InputError(f"It is ambiguous which of {found} names the subjects. Head it alone 'subject'.")
     return first
 
 

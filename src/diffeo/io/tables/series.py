@@ -106,7 +106,7 @@ def _series(names: list[str], body: Table, taken: list[int]) -> tuple[list[str],
     is_series[labelling] = (body.numbers[:, labelling] % 1 > 0).any(axis=0)
     is_series[taken] = False
     if empty := [names[k] for k in np.flatnonzero(~body.is_filled.any(axis=0)) if names[k]]:
-        log.info("These series of a table have no values: %s.", listed(empty, 20))
+        log.info("Passed over series without values: %s.", listed(empty, 20))
     if not is_series.any():
         raise InputError("It holds times or labels, but no series.")
     return [names[k] for k in np.flatnonzero(is_series)], body.T[is_series].T.values()
