@@ -8,6 +8,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+import nibabel
 import numpy as np
 import pytest
 
@@ -42,3 +43,13 @@ def test_every_kind_is_in_a_stored_file():
 def test_a_fresh_process_finds_every_kind():
     code = "import diffeo, sys; print(sum(diffeo.read(path) is not None for path in sys.argv[1:]))"
     assert int(subprocess.check_output([sys.executable, "-c", code, *FILES])) == len(FILES)
+
+
+def test_a_version_1_warp_still_moves_a_coronal_slice(tmp_path):
+    values = np.arange(90, dtype=np.float32).reshape(10, 9) / 7
+    coronal = np.array([[1.0, 0, 0, 40], [0, 0, 1, -7], [0, 1, 0, 25], [0, 0, 0, 1]])
+    nibabel.save(nibabel.Nifti1Image(values[..., None], coronal), tmp_path / "slice.nii")
+    unplaced = diffeo.Grid((10, 9), frame="lps")
+    warp = diffeo.read(FOLDER / "version-1" / "cpab.diffeo").between(unplaced, unplaced)
+    expected = warp.apply(diffeo.Image(values, unplaced))
+    np.testing.assert_array_equal(warp.apply(diffeo.read(tmp_path / "slice.nii")), expected)

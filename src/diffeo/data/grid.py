@@ -151,6 +151,11 @@ class Grid(Storable, kind="grid"):
         theirs = {} if other is None else other.header
         if theirs.get("is_itk_field") and "itk_world" in self.header:
             return self.transformed(self.itk_world())
+        if other is not None and not theirs and other.frame == "lps" and planes.is_tilted(self.header):
+            # Warps in version 1 of the .diffeo format know such a slice by its spacing alone.
+            unplaced = Grid(self.shape, spacing=self.spacing, frame="lps")
+            if np.allclose(unplaced.affine, other.affine):
+                return unplaced
         if "view" not in theirs or self.header.get("view", theirs["view"]) == theirs["view"]:
             return self
         affine = planes.in_space(self.affine, self.header["plane"])

@@ -1,5 +1,7 @@
 """Single slices of a volume, each with a flat world of its own that a `plane` matrix puts in space."""
 
+from typing import Any
+
 import numpy as np
 
 # The x and y of sagittal, coronal and axial slices, as a radiologist sees them.
@@ -10,6 +12,11 @@ _IN_PLANE = np.ix_([0, 1, 3], [0, 1, 3])
 def nearest_view(affine: np.ndarray) -> int:
     """0, 1 or 2: the world's axis that is most nearly across the slice."""
     return int(np.abs(np.cross(affine[:3, 0], affine[:3, 1])).argmax())
+
+
+def is_tilted(header: dict[str, Any]) -> bool:
+    """Whether a grid's header is that of a slice that is not axial."""
+    return "plane" in header and abs(np.linalg.det(header["plane"][:2, :2])) < 1 - 1e-4
 
 
 def plane_of(affine: np.ndarray, shape: tuple[int, ...], view: int) -> np.ndarray:
