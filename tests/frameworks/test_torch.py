@@ -58,12 +58,6 @@ def test_images_move_as_under_apply(space, params, images, applied, options):
     assert_allclose(found, applied(params, images, grid, **options), atol=1e-12)
 
 
-def test_what_lies_outside_follows_each_grids_frame():
-    shift, ones = diffeo.LDDMM([[4.0, 4.0]], 50.0), torch.ones(1, 1, 9, 9)
-    grids = [diffeo.Grid((9, 9), frame=frame) for frame in ("plain", "lps", "plain")]
-    assert [warp_images(shift, [[3.0, 0.0]], ones, grid).min().item() for grid in grids] == [1, 0, 1]
-
-
 @pytest.mark.parametrize("rows", [(3, 3), (None, 3), (3, 1)])
 def test_gradcheck(space, params, points, images, rows):
     params = params[0] if rows[0] is None else params

@@ -65,7 +65,9 @@ def resampling(xp, dtype):
     found = [warp.apply(image, interpolation=way, outside=0.0).array for way in ("linear", "cubic")]
     labels = diffeo.Image(xp.asarray(values.astype(np.uint8)))
     found += [warp.apply(labels, interpolation=way).array for way in ("nearest", "labels")]
-    found.append(warp.apply(diffeo.Image(xp.stack([labels.array] * 3, axis=2), channel_axis=2)).array)
+    found.append(
+        warp.apply(diffeo.Image(xp.stack([labels.array] * 3, axis=2), channel_axis=2), None, "linear").array
+    )
     uneven = diffeo.Grid.from_axes(np.arange(20), np.arange(24) ** 1.1)
     found.append(warp.apply(diffeo.Image(image.array, uneven)).array)
     layer = ImageWarp(space, image.grid, 1.0, False, "cubic", 0.0)

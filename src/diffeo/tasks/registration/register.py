@@ -200,7 +200,10 @@ def _warped(warp: Warp, pair: Pair) -> Any:
     if isinstance(pair.moving, Shape):
         return warp.apply(pair.moving)
     image = warp.apply(pair.moving, onto=pair.fixed.grid)
-    return image.replace(array=to_host(image.array))
+    # A label map keeps its labels, but as floats, so that subtracting the fixed image cannot wrap around.
+    return image.replace(
+        array=to_host(image.array).astype(np.result_type(image.array.dtype, np.float32), copy=False)
+    )
 
 
 def _one_or_all(items: list[Any]) -> Any:
