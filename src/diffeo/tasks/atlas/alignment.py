@@ -21,6 +21,7 @@ from diffeo.tasks.atlas.template import resampled, template_values
 from diffeo.tasks.matching import Term, descend
 
 _BRIEF, _THOROUGH = 15, 100  # Evaluations, when encoding.
+_ROUGH = (6, 16, 16)  # Evaluations, by dimension: under a tenth of the work of an atlas.
 _TOLERANCE = 1e-3
 _FIRST_STEP = 0.2  # As a share of the space's scale.
 _ASTRAY = 4.0  # As a multiple of the median loss.
@@ -49,6 +50,13 @@ def encode(levels: Levels, last: Space, noise_variance: float) -> np.ndarray:
     if (sharp := levels.sharp()).share > level.share:
         params = _aligned(sharp, space, params, None, sharp.weight(noise_variance), _BRIEF).params
     return params
+
+
+def encode_roughly(levels: Levels, space: Space, noise_variance: float) -> np.ndarray:
+    """As `encode`, but by one short descent from rest, on blurred data."""
+    level = levels.at(min(2, levels.coarsenings[0]))
+    at_rest = np.zeros((len(levels.subjects), *space.shape), np.float32)
+    return _aligned(level, space, at_rest, None, level.weight(noise_variance), _ROUGH[space.ndim - 1]).params
 
 
 def fit_apart(study: Study, model: Model, stage: str, iterations: int) -> Model:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from diffeo.losses.loss import Loss
 from diffeo.progress import Listener, Progress
 from diffeo.spaces.space import Space
 from diffeo.tasks.atlas import frame
+from diffeo.tasks.atlas.alignment import encode_roughly
 from diffeo.tasks.atlas.defaults import default_loss, default_noise_variance, default_scale
 from diffeo.tasks.atlas.estimation import Estimation
 from diffeo.tasks.atlas.intensity import common_range, inspect_values, median_range, rescaled
@@ -28,6 +30,7 @@ from diffeo.tasks.atlas.options import Options
 from diffeo.tasks.atlas.pixels import has_colours, in_world_of
 from diffeo.tasks.atlas.result import Atlas
 from diffeo.tasks.atlas.start import first_template
+from diffeo.tasks.atlas.study import Model
 from diffeo.tasks.atlas.subjects import Subject
 from diffeo.tasks.atlas.survey import check_landmark_counts, survey
 from diffeo.tasks.choices import choose_align, choose_family, choose_loss, choose_precision
@@ -35,6 +38,9 @@ from diffeo.tasks.journal import Journal, describe
 from diffeo.tasks.matching.coverage import check_reach
 from diffeo.tasks.matching.pairs import in_order_of, loaded
 from diffeo.tasks.workers import Workers, workers_for
+
+_REPOSED = 5  # One shape in this many.
+_UNTURNED = 0.8  # The cosine of a turn.
 
 
 @serial_blas()
@@ -126,7 +132,33 @@ def build_atlas(
         levels = Levels(group, first, chosen, scale, workers, device)
         method = choose_method(levels, options, variance, journal, progress)
         estimate = Estimation(levels, options, finest, method).run()
-    return Atlas.of(estimate, levels, align, poses)
+        rough = journal.once(lambda: _as_if_new(levels, estimate.model, align))
+    return Atlas.of(estimate, levels, align, poses, rough)
+
+
+def _as_if_new(levels: Levels, model: Model, align: str) -> np.ndarray | None:
+    """A warp depends on the way to it, so `typicality` needs members that went the way of a new subject.
+
+    Landmarks have one best warp, which every way finds.
+    """
+    if isinstance(levels.loss, Landmarks):
+        return None
+    levels = levels.around(model.template, model.space.scale)
+    if isinstance(model.template, Shape) and align != "none":
+        levels = replace(levels, subjects=_posed_on_template(levels, align))
+    return encode_roughly(levels, model.space, model.noise_variance)
+
+
+def _posed_on_template(levels: Levels, align: str) -> list[Subject]:
+    """Members were posed on one of them. Closest points on the template shift all poses, as a few show."""
+    subjects = levels.subjects
+    poses = np.stack([np.eye(levels.template.ndim + 1) if s.pose is None else s.pose for s in subjects])
+    few = [replace(subject, pose=None) for subject in subjects[::_REPOSED]]
+    anew = frame.poses_from(levels.template, few, align, levels.loss, levels.workers, levels.device)
+    shifts = np.linalg.solve(poses[::_REPOSED], anew)
+    # A symmetric shape may have been turned over, which says nothing about the others.
+    shifts = shifts[np.linalg.eigvals(shifts).real.min(axis=1) > _UNTURNED]
+    return frame.posed(subjects, poses @ np.median(shifts, axis=0) if len(shifts) else poses)
 
 
 def _finest_space(options: Options, template: Data) -> tuple[Space, float]:

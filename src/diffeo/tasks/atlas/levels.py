@@ -70,6 +70,12 @@ class Levels:
     def among(self, indices: np.ndarray) -> "Levels":
         return replace(self, subjects=[self.subjects[index] for index in indices])
 
+    def around(self, template: Data, scale: float) -> "Levels":
+        """The same subjects, of which those that are loaded stay so."""
+        levels = replace(self, template=template, scale=scale)
+        vars(levels)["_shelf"] = self._shelf
+        return levels
+
     def at(self, coarsening: int) -> Level:
         """The level for a space whose details are `coarsening` times the finest."""
         spacing = self._spacing_for(self._working_samples)

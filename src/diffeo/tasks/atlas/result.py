@@ -1,6 +1,7 @@
 """A finished atlas, and what it can do."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -23,7 +24,7 @@ from diffeo.spaces.affine import Pose
 from diffeo.spaces.space import Space
 from diffeo.spaces.warp import Warp
 from diffeo.tasks.atlas import frame
-from diffeo.tasks.atlas.alignment import encode
+from diffeo.tasks.atlas.alignment import encode, encode_roughly
 from diffeo.tasks.atlas.estimation import Estimate
 from diffeo.tasks.atlas.intensity import common_range, median_range
 from diffeo.tasks.atlas.levels import Levels
@@ -54,6 +55,8 @@ class Atlas(Storable, kind="atlas"):
         sparsity_curve: A row of weight, number of control points and mean residual for each model tried.
         history: The objective after each iteration or round. Its weights change from stage to stage.
         converged: Whether the last few iterations gained less than 2%.
+        rough_params: The subjects' parameters from the short fit that `typicality` gives a new subject.
+            None if that compares `params` themselves.
     """
 
     template: Data
@@ -74,9 +77,17 @@ class Atlas(Storable, kind="atlas"):
     sparsity_curve: np.ndarray
     history: np.ndarray
     converged: bool
+    rough_params: np.ndarray | None = None
 
     @classmethod
-    def of(cls, estimate: Estimate, levels: Levels, align: str, poses: np.ndarray) -> "Atlas":
+    def of(
+        cls,
+        estimate: Estimate,
+        levels: Levels,
+        align: str,
+        poses: np.ndarray,
+        rough_params: np.ndarray | None,
+    ) -> "Atlas":
         model, subjects = estimate.model, levels.subjects
         numbers = {grid: number for number, grid in enumerate(dict.fromkeys(s.grid for s in subjects))}
         return cls(
@@ -98,6 +109,7 @@ class Atlas(Storable, kind="atlas"):
             sparsity_curve=estimate.curve,
             history=np.array(model.history),
             converged=model.converged,
+            rough_params=rough_params,
         )
 
     @cached_property
@@ -132,9 +144,14 @@ class Atlas(Storable, kind="atlas"):
     def modes(self) -> Modes:
         return pca(self.space, self.params)
 
-    @serial_blas()
     def encode(self, subjects: Any, mask: Any = None, client: Any = None, device: str = "cpu") -> np.ndarray:
         """The parameters of new subjects, without their poses. A single subject gives a single set."""
+        return self._fitted(encode, subjects, mask, client, device)
+
+    @serial_blas()
+    def _fitted(
+        self, fit: Callable[..., np.ndarray], subjects: Any, mask: Any, client: Any, device: str
+    ) -> np.ndarray:
         is_single, workers = self._is_one_subject(subjects), workers_for(client, device)
         group = survey(
             [subjects] if is_single else subjects, mask, workers, self._grid_of_bare_arrays, self.template
@@ -145,7 +162,7 @@ class Atlas(Storable, kind="atlas"):
         group = [self._like_the_template(subject) for subject in group]
         group = frame.posed(group, self._poses_of(group, workers, device))
         levels = Levels(group, self.template, self.loss, self.space.scale, workers, device)
-        params = encode(levels, self.space, self.noise_variance)
+        params = fit(levels, self.space, self.noise_variance)
         return params[0] if is_single else params
 
     def decode(self, params: ArrayLike) -> Any:
@@ -162,9 +179,16 @@ class Atlas(Storable, kind="atlas"):
         """New subjects, drawn from the Gaussian of `modes`."""
         return self.decode(self.modes.sample(n, rng))
 
-    def typicality(self, subjects: Any, mask: Any = None) -> np.ndarray:
+    def typicality(
+        self, subjects: Any, mask: Any = None, client: Any = None, device: str = "cpu"
+    ) -> np.ndarray:
         """For each new subject, the share of subjects whose warps are at least as far from the mean."""
-        return typicality(self.modes, self.encode(subjects, mask))
+        fit = encode if self.rough_params is None else encode_roughly
+        return typicality(self._modes_as_if_new, self._fitted(fit, subjects, mask, client, device))
+
+    @cached_property
+    def _modes_as_if_new(self) -> Modes:
+        return self.modes if self.rough_params is None else pca(self.space, self.rough_params)
 
     @property
     def _grid_of_bare_arrays(self) -> Grid | None:
