@@ -114,7 +114,7 @@ def test_shuffled_labels_hold_the_level(shape_atlas, rng):
 def test_an_image_atlas_maps_the_difference_as_an_image(atlas, population):
     found = diffeo.compare_groups(atlas, population(12)[1][:, 0] > 0.02, permutations=199)
     row, column = np.unravel_index(np.argmax(found.map), (24, 24))
-    assert found.p_value < 0.05
+    assert found.local_p_values.min() < 0.05
     assert column > row
 
 
@@ -130,13 +130,33 @@ def test_gorilla_sexes_differ_with_size_removed(data_folder):
     [
         ([0, 1], "each of the 24"),
         ([0] * 24, "1 distinct"),
-        (range(24), "24 distinct"),
+        ([f"s{k}" for k in range(24)], "24 distinct"),
+        (["a"] * 23 + ["b"], "'b' has one subject"),
+        ([None, *"ab" * 11, "a"], "missing"),
+        (np.array([np.nan, *"ab" * 11, "a"]), "missing"),
+        (range(24), "measurement"),
+        ([str(20 + k // 2) for k in range(24)], "measurement"),
+        ([">89", *(str(60 + k % 7) for k in range(23))], "measurement"),
+        ([1.5] * 12 + [2.5] * 11 + [3.1], "measurement"),
         ([np.nan, *[0, 1] * 11, 0], "missing"),
     ],
 )
 def test_bad_labels_are_refused(shape_atlas, labels, message):
     with pytest.raises(DiffeoError, match=message):
         diffeo.compare_groups(shape_atlas, labels)
+
+
+@pytest.mark.parametrize(
+    ("labels", "groups"),
+    [
+        ([1, 1.0, "1.0", 2] * 6, ("1", "2")),
+        ([0, 0.5, 10] * 8, ("0", "0.5", "10")),
+        ([*"12345678"] * 3, (*"12345678",)),
+        (["None", "drug"] * 12, ("None", "drug")),
+    ],
+)
+def test_codes_and_a_few_levels_are_groups(shape_atlas, labels, groups):
+    assert diffeo.compare_groups(shape_atlas, labels, 9).groups == groups
 
 
 def test_missing_landmarks_are_left_out_and_counts_must_agree(hexagons):

@@ -1,6 +1,6 @@
 """Whether groups of an atlas's subjects differ in shape, and where."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,10 +13,19 @@ from diffeo.data.storable import Storable
 from diffeo.errors import InputError
 from diffeo.kernels.threads import serial_blas
 from diffeo.tasks.atlas import Atlas
+from diffeo.tasks.group_labels import grouped
+from diffeo.tasks.group_statistics import (
+    LARGEST_RATIO,
+    local_ratios,
+    moments,
+    overall_excesses,
+    overall_ratio,
+)
 
 _MOST_MAP_POINTS = 4096
-_CHUNK_VALUES = 2**21
-_TIE = 1 - 1e-9  # Rounding must not make a relabelling of the same split look weaker.
+# Rounding must not make a relabelling of the same split look weaker.
+_TIE, _LOCAL_TIE = 1e-7, 1 - 1e-3
+_NO_SPREAD = 1e-10  # As a share of the variance of all subjects.
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +33,8 @@ class GroupComparison(Storable, kind="group-comparison"):
     """The outcome of a permutation test.
 
     Attributes:
-        statistic: The variance between groups over that within, in the space's metric (Goodall's F).
+        statistic: The variance between groups, over what their own variances explain, in the space's metric.
+            For groups of one size it is Goodall's F.
         groups: The labels, as text, in the order of `means`.
         means: `(groups, *space.shape)`: each group's mean parameters, for `atlas.decode`.
         points: `(m, ndim)`: where the map is, in the template's frame. A shape's own points.
@@ -62,7 +72,7 @@ def compare_groups(
 ) -> GroupComparison:
     """Test whether groups differ in their warps, by shuffling `labels`, of which each subject has one.
 
-    They are in the order of `atlas.names`, or a dictionary by those names.
+    They are in the order of `atlas.names`, or a dictionary by those names. Sizes and spreads may differ.
     Poses take no part, so an atlas aligned by similarity compares shapes with size removed.
     """
     if not isinstance(atlas, Atlas):
@@ -70,69 +80,43 @@ def compare_groups(
     checks.count(permutations, "permutations")
     if isinstance(labels, Mapping):
         labels = [labels.get(name) for name in atlas.names]
-    groups, membership = _membership(labels, len(atlas.params))
-    modes = atlas.modes
-    if len(modes.variances) == 0:
-        raise InputError("All the atlas's subjects have the same warp, so there is nothing to compare.")
+    names, numbers = grouped(labels, len(atlas.params))
+    scores = atlas.modes.scores
+    _check_spreads(scores, names, numbers)
     grid = _map_grid(atlas.template.grid) if isinstance(atlas.template, Image) else None
     points = np.asarray(atlas.template, float) if grid is None else grid.points()
-    fields = atlas.space.velocity(modes.directions, points).swapaxes(1, 2).reshape(len(modes.variances), -1)
+    fields = atlas.space.velocity(atlas.modes.directions, points).swapaxes(1, 2)
 
-    def at_points(scores: np.ndarray) -> np.ndarray:
-        """From `(terms, rows, modes)` to `(rows, points)`: the squared speed, summed over the terms."""
-        velocities = (scores @ fields).reshape(*scores.shape[:2], *points.shape[::-1])
-        return np.einsum("trdp,trdp->rp", velocities, velocities)
-
-    total, local_total = (modes.scores**2).sum(), at_points(modes.scores[None]).sum(axis=0)
-    # Far from every control point the velocities are rounding noise.
-    local_total += 1e-6 * local_total.max()
-    # Orthonormal differences between the groups. The scores are centred, so the overall mean is left out.
-    contrasts = np.linalg.qr(np.vstack([np.ones(len(atlas.params)), membership[1:]]).T)[0].T[1:]
-
-    def explained(orders: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The shares of variance between groups, overall and at each point, for each order of the labels."""
-        between = contrasts[:, orders] @ modes.scores
-        return (between**2).sum(axis=(0, 2)) / total, at_points(between) / local_total
-
-    (observed,), (local,) = explained(np.arange(len(atlas.params))[None])
-    as_large, local_as_large = 1, np.ones(len(points))
-    chunk = max(1, _CHUNK_VALUES // (len(groups) * max(points.size, len(atlas.params))))
-    for orders in _shuffles(len(atlas.params), permutations, chunk, checks.generator(rng)):
-        shuffled, local_shuffled = explained(orders)
-        as_large += (shuffled >= _TIE * observed).sum()
-        local_as_large += len(orders) - np.sort(local_shuffled.max(axis=1)).searchsorted(_TIE * local)
-
-    freedom = (len(atlas.params) - len(groups)) / (len(groups) - 1)
+    shuffles = np.tile(numbers, (permutations + 1, 1))
+    checks.generator(rng).permuted(shuffles[1:], axis=1, out=shuffles[1:])
+    excesses = overall_excesses(scores, shuffles)
+    local, largest = local_ratios(scores, fields, numbers, shuffles[1:])
+    weaker = np.sort(largest).searchsorted(_LOCAL_TIE * local.clip(max=LARGEST_RATIO))
+    order = np.argsort(names)
     return GroupComparison(
-        statistic=float(freedom * observed / max(1 - observed, 1e-15)),
-        p_value=float(as_large / (permutations + 1)),
+        statistic=overall_ratio(scores, numbers),
+        p_value=float((excesses >= excesses[0] - _TIE).mean()),
         permutations=permutations,
-        groups=groups,
-        means=np.stack([atlas.params[members].mean(axis=0) for members in membership]),
+        groups=tuple(sorted(names)),
+        means=np.stack([atlas.params[numbers == number].mean(axis=0) for number in order]),
         points=points,
         grid=grid,
-        local_statistic=freedom * local / (1 - local),
-        local_p_values=local_as_large / (permutations + 1),
+        local_statistic=local,
+        local_p_values=(permutations + 1 - weaker) / (permutations + 1),
     )
 
 
-def _membership(labels: Sequence[Any], n: int) -> tuple[tuple[str, ...], np.ndarray]:
-    given = np.asarray(labels, dtype=object)
-    if given.shape != (n,):
-        raise InputError(f"labels has shape {given.shape}. Give one label for each of the {n} subjects.")
-    if unknown := [k for k, label in enumerate(given) if label is None or label != label or label == ""]:
-        raise InputError(f"labels is missing for subjects {unknown}. Give each a group.")
-    groups, numbers = np.unique(given.astype(str), return_inverse=True)
-    if not 2 <= len(groups) < n:
-        raise InputError(f"labels has {len(groups)} distinct values. There must be 2 to {n - 1} groups.")
-    return tuple(groups.tolist()), numbers == np.arange(len(groups))[:, None]
+def _check_spreads(scores: np.ndarray, names: list[str], numbers: np.ndarray) -> None:
+    if scores.shape[1] == 0:
+        raise InputError("All the atlas's subjects have the same warp, so there is nothing to compare.")
+    variances = moments(scores, numbers)[1].sum(axis=1)
+    if variances.min() <= _NO_SPREAD * scores.var(axis=0).sum():
+        raise InputError(
+            f"All subjects in the group {names[variances.argmin()]!r} have the same warp, so its spread is "
+            "unknown. Check that they are not copies of one subject."
+        )
 
 
 def _map_grid(grid: Grid) -> Grid:
     factor = (grid.size / _MOST_MAP_POINTS) ** (1 / grid.ndim)
     return grid if factor <= 1 else grid.resized([min(n, max(2, int(n / factor))) for n in grid.shape])
-
-
-def _shuffles(n: int, count: int, chunk: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
-    for done in range(0, count, chunk):
-        yield rng.permuted(np.tile(np.arange(n), (min(chunk, count - done), 1)), axis=1)
