@@ -132,13 +132,12 @@ def test_gorilla_sexes_differ_with_size_removed(data_folder):
         ([0] * 24, "1 distinct"),
         ([f"s{k}" for k in range(24)], "24 distinct"),
         (["a"] * 23 + ["b"], "'b' has one subject"),
-        ([None, *"ab" * 11, "a"], "missing"),
-        (np.array([np.nan, *"ab" * 11, "a"]), "missing"),
         (range(24), "measurement"),
         ([str(20 + k // 2) for k in range(24)], "measurement"),
         ([">89", *(str(60 + k % 7) for k in range(23))], "measurement"),
         ([1.5] * 12 + [2.5] * 11 + [3.1], "measurement"),
-        ([np.nan, *[0, 1] * 11, 0], "missing"),
+        ({"nobody": "a"}, "missing"),
+        ([None] * 24, "0 distinct"),
     ],
 )
 def test_bad_labels_are_refused(shape_atlas, labels, message):
@@ -157,6 +156,15 @@ def test_bad_labels_are_refused(shape_atlas, labels, message):
 )
 def test_codes_and_a_few_levels_are_groups(shape_atlas, labels, groups):
     assert diffeo.compare_groups(shape_atlas, labels, 9).groups == groups
+
+
+@pytest.mark.parametrize("missing", [None, np.nan, ""])
+def test_subjects_without_a_label_are_left_out(shape_atlas, missing):
+    labels = [*"ab" * 10]
+    found = diffeo.compare_groups(shape_atlas, [missing] * 4 + labels, 199)
+    expected = diffeo.compare_groups(shape_atlas.replace(params=shape_atlas.params[4:]), labels, 199)
+    assert (found.ignored, found.groups, found.p_value) == (4, ("a", "b"), expected.p_value)
+    np.testing.assert_allclose(found.local_statistic, expected.local_statistic, rtol=1e-4)
 
 
 def test_missing_landmarks_are_left_out_and_counts_must_agree(hexagons):

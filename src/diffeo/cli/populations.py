@@ -16,6 +16,7 @@ from diffeo.cli.writing import write_like, write_map
 from diffeo.data import checks
 from diffeo.errors import InputError
 from diffeo.io.folders import names_of, subjects_in
+from diffeo.io.reading import listed
 from diffeo.io.spreadsheet import write_table
 from diffeo.io.tables.columns import read_labels
 
@@ -107,6 +108,9 @@ def compare(
         model = inputs.atlas(atlas)
         labels = read_labels(groups, model.names, column, **cells.given)
         result = diffeo.compare_groups(model, labels, permutations, seed)
+        if result.ignored:
+            unknown = [name for name, label in zip(model.names, labels, strict=True) if label is None]
+            print(f"Left out {counted(result.ignored, 'subject')} whose group is missing: {listed(unknown)}")
         print(f"{' against '.join(result.groups)}: F = {result.statistic:.4g}, p = {result.p_value:.4g}")
         with folder.publishing() as draft:
             diffeo.write(draft / "comparison.diffeo", result)

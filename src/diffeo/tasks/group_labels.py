@@ -15,14 +15,14 @@ _CODES = {str(code) for code in range(13)}
 _MOST_LEVELS = 5  # Of a dose, say.
 
 
-def grouped(labels: Sequence[Any], count: int) -> tuple[list[str], np.ndarray]:
-    """The groups' names, in the order in which they first occur, and each subject's number among them."""
+def grouped(labels: Sequence[Any], count: int) -> tuple[list[str], np.ndarray, np.ndarray]:
+    """The groups' names in order of appearance, which subjects have a label, and their groups' numbers."""
     given = np.asarray(labels, dtype=object)
     if given.shape != (count,):
         raise InputError(f"labels has shape {given.shape}. Give one label for each of the {count} subjects.")
     texts = [_name(label) for label in given]
-    if unknown := [k for k, text in enumerate(texts) if not text]:
-        raise InputError(f"labels is missing for subjects {unknown}. Give each a group.")
+    is_labelled, texts = np.array(texts) != "", [*filter(None, texts)]
+    count = len(texts)
     sizes = Counter(texts)
     if _is_measurement(sizes):
         raise InputError(
@@ -40,7 +40,11 @@ def grouped(labels: Sequence[Any], count: int) -> tuple[list[str], np.ndarray]:
             "that subject by its typicality in an atlas of the others."
         )
     numbers = {name: number for number, name in enumerate(sizes)}
-    return list(sizes), np.array([numbers[text] for text in texts], np.min_scalar_type(len(sizes)))
+    return (
+        list(sizes),
+        is_labelled,
+        np.array([numbers[text] for text in texts], np.min_scalar_type(len(sizes))),
+    )
 
 
 def _name(label: Any) -> str:

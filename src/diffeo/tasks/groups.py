@@ -11,6 +11,7 @@ from diffeo.data.grid import Grid
 from diffeo.data.image import Image
 from diffeo.data.storable import Storable
 from diffeo.errors import InputError
+from diffeo.io.reading import listed
 from diffeo.kernels.threads import serial_blas
 from diffeo.tasks.atlas import Atlas
 from diffeo.tasks.group_labels import grouped
@@ -41,6 +42,7 @@ class GroupComparison(Storable, kind="group-comparison"):
         grid: For images, the grid of those points.
         local_statistic: `(m,)`: the same ratio for the velocity at each point.
         local_p_values: `(m,)`, corrected for looking at every point.
+        ignored: How many subjects were left out, because their labels are missing.
     """
 
     statistic: float
@@ -52,6 +54,7 @@ class GroupComparison(Storable, kind="group-comparison"):
     grid: Grid | None
     local_statistic: np.ndarray
     local_p_values: np.ndarray
+    ignored: int = 0
 
     @property
     def map(self) -> Image | np.ndarray:
@@ -79,9 +82,12 @@ def compare_groups(
         raise InputError(f"atlas is a {type(atlas).__name__}. Pass what diffeo.build_atlas returns.")
     checks.count(permutations, "permutations")
     if isinstance(labels, Mapping):
-        labels = [labels.get(name) for name in atlas.names]
-    names, numbers = grouped(labels, len(atlas.params))
-    scores = atlas.modes.scores
+        if absent := [name for name in atlas.names if name not in labels]:
+            raise InputError(f"labels is missing {listed(absent)}. Give None to leave a subject out.")
+        labels = [labels[name] for name in atlas.names]
+    names, is_labelled, numbers = grouped(labels, len(atlas.params))
+    scores, params = atlas.modes.scores[is_labelled], atlas.params[is_labelled]
+    scores = scores - scores.mean(axis=0)
     _check_spreads(scores, names, numbers)
     grid = _map_grid(atlas.template.grid) if isinstance(atlas.template, Image) else None
     points = np.asarray(atlas.template, float) if grid is None else grid.points()
@@ -98,11 +104,12 @@ def compare_groups(
         p_value=float((excesses >= excesses[0] - _TIE).mean()),
         permutations=permutations,
         groups=tuple(sorted(names)),
-        means=np.stack([atlas.params[numbers == number].mean(axis=0) for number in order]),
+        means=np.stack([params[numbers == number].mean(axis=0) for number in order]),
         points=points,
         grid=grid,
         local_statistic=local,
         local_p_values=(permutations + 1 - weaker) / (permutations + 1),
+        ignored=int((~is_labelled).sum()),
     )
 
 
