@@ -70,6 +70,25 @@ def test_whole_intensities_are_blended(rng):
         np.testing.assert_allclose(moved, expected, atol=2e-3)
 
 
+def test_a_few_shades_are_blended_and_a_few_thin_labels_are_not(rng):
+    strokes = (np.abs(radii((56, 56)) - 16) < 3).reshape(28, 2, 28, 2).sum(axis=(1, 3)) * 63
+    for shades in (strokes, np.indices((12, 12, 12))[0] * 10):
+        assert not is_label_map(diffeo.Image(shades))
+    rings = np.digitize(radii((64, 64)), [20, 21, 22])
+    for labels in (rings, np.digitize(radii((64, 64)), [20, 22, 24]) * 85, rng.integers(0, 5, (20, 20)) * 50):
+        assert is_label_map(diffeo.Image(labels))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16])
+def test_labels_that_nifti_scaled_are_labels(rng, tmp_path, dtype):
+    nibabel, labels = pytest.importorskip("nibabel"), regions(rng, (20, 20, 20), 30).astype(float)
+    for values, expected in ((labels, True), (labels / 7, False), (scan(rng, labels.shape) // 4, False)):
+        nibabel.save(nibabel.Nifti1Image(values, np.eye(4), dtype=dtype), tmp_path / "a.nii")
+        image = diffeo.read(tmp_path / "a.nii")
+        assert (image.array % 1).any()
+        assert np.isin(shift(0.3, 0.3, 0.3).apply(image), image).all() == expected
+
+
 def test_a_header_decides(rng):
     assert is_label_map(diffeo.Image(scan(rng, (30, 30)), header={"labels": True}))
     phantom = diffeo.Image(np.eye(30), header={"labels": False})

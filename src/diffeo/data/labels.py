@@ -12,6 +12,7 @@ from diffeo.kernels.devices import Array, namespace, to_host
 _FEW_VALUES = 16  # No scan or photograph has so few.
 _SHARP_SHARE = 0.12  # Of all change. Scans and photographs stay well below it, and label maps well above.
 _FLAT_SHARE = 0.25  # Of the values.
+_SHADED_SHARE = 0.25  # Of each value's samples. Label maps stay near 0, and smoothed strokes near a half.
 _EDGES = 128  # So many are enough to judge by.
 
 
@@ -25,35 +26,45 @@ def interpolation_for(image: Image) -> str:
 def is_label_map(image: Image) -> bool:
     """Whether the values are whole numbers that name regions.
 
-    A file's header decides, where it says. Else the values must be few, or change in sharp steps between
-    flat regions: an edge that a camera or a scanner saw is blurred or noisy.
+    A file's header decides, where it says. Else the values must be few and no shades of grey, or change in
+    sharp steps between flat regions: an edge that a camera or a scanner saw is blurred or noisy.
     """
     declared, channels, shape = image.header.get("labels"), image.channels_first, image.grid.shape
-    if declared is False or not are_whole(values_at(channels, probes(shape, 64))):
+    rounding = image.header.get("rounding", 0.0)
+    if declared is False or not are_whole(values_at(channels, probes(shape, 64)), rounding):
         return False
     runs = values_at(channels, _scattered_runs(shape))
     if np.count_nonzero(_differ(runs[:, 1], runs[:, 2])) < _EDGES:
         runs = np.concatenate([runs, values_at(channels, _runs(_edges(channels), shape))], axis=2)
-    return are_whole(runs) and bool(declared or _name_regions(runs))
+    return are_whole(runs, rounding) and bool(declared or _name_regions(runs))
 
 
-def are_whole(values: np.ndarray) -> bool:
-    """Whether no value has a fraction. Missing ones have none."""
-    return values.dtype.kind != "f" or not (np.floor(values) < values).any()
+@np.errstate(invalid="ignore")
+def are_whole(values: np.ndarray, rounding: float = 0.0) -> bool:
+    """Whether no value has more of a fraction than a file's `rounding` explains. Missing ones have none."""
+    return values.dtype.kind != "f" or not (np.abs(values - np.rint(values)) > rounding).any()
 
 
 def _name_regions(runs: np.ndarray) -> bool:
     levels, ranks = np.unique(runs, return_inverse=True)
-    if len(levels) <= min(_FEW_VALUES, math.isqrt(runs.shape[2])):
-        return True
-    # Steps are in ranks, since a label's size means nothing. Rounding alone makes half a step.
     ranks = ranks.reshape(runs.shape)
+    if len(levels) <= min(_FEW_VALUES, math.isqrt(runs.shape[2])):
+        return float(levels[-1]) - float(levels[0]) <= _FEW_VALUES or not _are_shades(ranks)
+    # Steps are in ranks, since a label's size means nothing. Rounding alone makes half a step.
     steps = np.abs(ranks[:, 1:] - ranks[:, :-1]).max(axis=0)
     sharp = steps[1, (steps[0] + steps[2] == 0) & (steps[1] > 0)] - 0.5
     if sharp.sum() <= _SHARP_SHARE * steps[1].sum():
         return False
     # Strokes on a flat ground have sharp edges too, but their other values fill no region.
     return len(np.unique(ranks[:, 1:][:, steps == 0])) > _FLAT_SHARE * len(levels)
+
+
+def _are_shades(ranks: np.ndarray) -> bool:
+    """Whether the values serve to lead from darker to lighter ones. A thin region is as often a peak."""
+    before, here, after = (ranks[:, k].ravel() for k in range(3))
+    passed = np.bincount(here, np.sign((here - before) * (after - here)))
+    counts = np.bincount(here) + 2  # A sample or two prove nothing.
+    return bool((passed / counts).mean() > _SHADED_SHARE)
 
 
 @lru_cache(64)

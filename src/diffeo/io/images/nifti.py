@@ -54,7 +54,7 @@ def write(path: Path, items: Sequence[Image], vectors: bool = False) -> None:
     file.set_sform(RAS_TO_LPS @ affine, sform or qform or _SCANNER)
     file.set_qform(RAS_TO_LPS @ world.get("qform", np.eye(4)) @ affine, qform if sform or qform else _SCANNER)
     _set_timing(file.header, header)
-    if code not in _LABELS or are_whole(values):
+    if code not in _LABELS or are_whole(values, header.get("rounding", 0.0)):
         file.header["intent_code"], file.header["intent_name"] = code, name.encode("latin-1")
         for k, parameter in enumerate(parameters, start=1):
             file.header[f"intent_p{k}"] = parameter
@@ -88,6 +88,9 @@ def _meaning(file: Any, channels: int, ndim: int) -> dict[str, Any]:
     header: dict[str, Any] = {"time_step": float(stored["pixdim"][4])}
     if unit := _TIME_UNITS.get(int(stored.get("xyzt_units", 0)) & 56):
         header |= {"time_unit": unit, "time_offset": float(stored["toffset"])}
+    # nibabel stretches floats over an integer type's range, so that the label 2 comes back as 1.99997.
+    if file.get_data_dtype().kind in "iu" and abs(file.dataobj.slope) < 0.5:
+        header["rounding"] = 0.55 * abs(float(file.dataobj.slope))  # Half a step, and the slope's own error.
     if file.get_data_dtype().names:
         header["packed_colours"] = True
     # ITK calls any channels a vector.
