@@ -38,7 +38,7 @@ def info(files: list[Path], /, *, reading: options.Reading = options.DEFAULT_REA
 
 def _read(path: Path, reading: options.Reading) -> Any:
     entry = formats.format_of(path)
-    if path.is_dir() or entry in (formats.TABLE, formats.WORKBOOK) or formats.suffix_of(path) == ".tps":
+    if path.is_dir() or (entry and entry.holds != "one" and entry.module not in ("arrays", "container")):
         items = diffeo.read_many(path, **reading.given)
         return items if len(items) > 1 else items[0]
     return diffeo.read(path, **reading.given)

@@ -16,9 +16,12 @@ from diffeo.cli.output import ResultFolder
 from diffeo.cli.writing import in_type_of, write_like
 from diffeo.data import checks
 from diffeo.data.coerce import Data
+from diffeo.data.grid import Grid
+from diffeo.data.shape import Shape
 from diffeo.errors import InputError
 from diffeo.io import formats
 from diffeo.io.folders import holds_many
+from diffeo.io.shapes.conversion import in_three_dimensions
 from diffeo.io.spreadsheet import distinct
 
 
@@ -84,11 +87,13 @@ def apply(
         check_not_among(output, [data])
     folder = ResultFolder(output, "apply", [*map(glob.escape, stems)], overwrite, given)
     with folder if is_folder else result_files([output], overwrite, given):
-        result, grid = inputs.result(warp), onto and inputs.grid(onto, None, "--onto")
+        result, wanted = inputs.result(warp), onto and inputs.grid(onto, None, "--onto")
 
         def moved(item: Data, source: Path) -> Data:
             found = which.within(result, warp, item.name)
-            item = inputs.at_source(item, source, found)
+            if isinstance(item, Shape) and found.ndim == 3 and "space" in item.header:
+                item = in_three_dimensions(item)  # A mesh file's curve in the plane z = 0 was read as 2D.
+            item, grid = inputs.at_source(item, source, found), wanted and _placed(wanted, found.destination)
             # A vote in each channel could put together a colour that no label has.
             for_labels = "labels" if getattr(item, "n_channels", 1) == 1 else "nearest"
             return in_type_of(found.apply(item, grid, for_labels if labels else interpolation), item)
@@ -105,13 +110,24 @@ def apply(
             return
         with folder.publishing() as draft:
             for source, stem in zip(sources, stems, strict=True):
-                write_like(draft / stem, all_moved(source), source)
+                write_like(draft / stem, all_moved(source), source, is_same_file=True)
 
 
 def _items(path: Path, result: Any, which: Which, reading: options.Reading) -> list[Data]:
     """A table's series are subjects for an atlas's own warps, and else the channels of one signal."""
     by_name = inputs.is_atlas(result) and which.subject is None and formats.name_of(path) not in result.names
     return formats.read_items(path, by_name and holds_many(path), reading.given)
+
+
+def _placed(grid: Grid, own: Grid | None) -> Grid:
+    """A picture file has no origin, so a written template stands for the warp's `own` grid."""
+    if own is None or not grid.frame == own.frame == "picture" or grid.shape != own.shape:
+        return grid
+    return grid if grid == own or not np.allclose(grid.spacing, own.spacing) else own
+
+
+def _reference(path: Path | None, own: Grid | None) -> Grid:
+    return _placed(inputs.grid(path, own, "--reference"), own)
 
 
 def export(
@@ -131,7 +147,7 @@ def export(
     """
     with result_files([output], overwrite, (inputs.result_file(warp), which.affine, reference)):
         found = which.warp(warp)
-        diffeo.export_itk(output, found, inputs.grid(reference, found.destination, "--reference"))
+        diffeo.export_itk(output, found, _reference(reference, found.destination))
         print(f"Wrote {output}")
 
 
@@ -154,7 +170,7 @@ def jacobian(
         if formats.writer_of(output, diffeo.Image) is formats.PICTURES:
             raise InputError(f"{output} cannot hold fractions. Use .nii.gz, .tif or .npy.")
         found = which.warp(warp)
-        determinants = found.jacobian_map(inputs.grid(reference, found.source, "--reference"))
+        determinants = found.jacobian_map(_reference(reference, found.source))
         diffeo.write(output, determinants)
         low, high = determinants.array.min(), determinants.array.max()
         print(f"The Jacobian determinant runs from {low:.3g} to {high:.3g}.")

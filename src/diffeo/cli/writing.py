@@ -30,11 +30,19 @@ def suffix_like(model: Path | None) -> str:
     return ".png" if suffix in _LOSSY else _IN_ONE_FILE.get(suffix, suffix)
 
 
-def write_like(stem: Path, data: Data | list[Data], model: Path | None = None) -> Path:
-    """Write data in the format of the file that it was made from, or in a near one that can hold it."""
+def write_like(
+    stem: Path, data: Data | list[Data], model: Path | None = None, is_same_file: bool = False
+) -> Path:
+    """Write data in the format of the file that it was made from, or in a near one that can hold it.
+
+    If it `is_same_file` with moved points, then a near format would lose what its own refuses to hold.
+    """
     suffix = suffix_like(model)
     own = "" if suffix and stem.name.lower().endswith(suffix) else suffix  # As lh.white has its own.
-    *choices, last = (stem.with_name(stem.name + end) for end in (own, *_usual_suffixes(data), ".diffeo"))
+    first, entry = data[0] if isinstance(data, list) else data, formats.BY_SUFFIX.get(suffix)
+    is_bound = is_same_file and isinstance(first, Shape) and first.header and entry and entry.writes
+    ends = (own,) if is_bound else (own, *_usual_suffixes(data), ".diffeo")
+    *choices, last = (stem.with_name(stem.name + end) for end in ends)
     for path in choices:
         with suppress(InputError):
             files.write(path, data)

@@ -101,9 +101,11 @@ def is_freesurfer(path: Path) -> bool:
     if entry not in (None, FREESURFER) or not path.is_file():
         return False
     with suppress(OSError), path.open("rb") as stream:
-        start = stream.read(3)
-        # Files of curvatures start as those of quads do, so these need a known suffix too.
-        return start == b"\xff\xff\xfe" or (entry is not None and start.startswith(b"\xff\xff"))
+        start = stream.read(7)
+        # Files of values, such as lh.area.pial, start as those of quads do, and then count their numbers.
+        holds_values = path.stat().st_size == 15 + 4 * int.from_bytes(start[3:], "big")
+        has_quads = entry is not None and start.startswith(b"\xff\xff") and not holds_values
+        return start.startswith(b"\xff\xff\xfe") or has_quads
     return False
 
 
@@ -150,7 +152,7 @@ def read_data(path: str | os.PathLike[str], **options: Any) -> Data:
 def writer_of(path: Path, kind: type, count: int = 1) -> Format:
     """The format that `path` names, if it can hold `count` objects of `kind`."""
     fitting = [f for f in FORMATS if kind in f.writes and (count == 1 or f.holds != "one")]
-    entry = BY_SUFFIX.get(suffix_of(path))
+    entry = BY_SUFFIX.get(suffix_of(path), FREESURFER if path.name.startswith(("lh.", "rh.")) else None)
     if entry is None or entry not in fitting:
         what = f"{count} {kind.__name__}s" if count > 1 else f"this {kind.__name__}"
         raise InputError(f"{path} cannot hold {what}. Use one of: {' '.join(f.suffixes for f in fitting)}.")
