@@ -9,6 +9,7 @@ import numpy as np
 import PIL.Image
 import PIL.ImageFile
 import PIL.ImageOps
+from PIL.PngImagePlugin import putchunk
 
 from diffeo.data.coerce import Data
 from diffeo.data.grid import Grid
@@ -22,6 +23,7 @@ from diffeo.io.reading import Options, check_stored
 TURNED = "ITK does not turn a picture upright as its orientation tag says"
 
 _ORIENTATION = 0x0112
+_AFTER_PNG_HEADER = 33
 _DECODERS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "PPM", "TIFF")
 _PLAIN_MODES = ("L", "LA", "RGB", "RGBA", "I", "I;16", "I;16B", "F")
 # JPEG's quality; then WebP's and PNG's quick settings. Their defaults take many times as long, for little.
@@ -62,12 +64,14 @@ def write(path: Path, items: Sequence[Image]) -> None:
     suffix = path.suffix.lower()
     if suffix in (".png", ".gif", ".bmp") and (picture := _with_palette(image, values, suffix)):
         picture.save(path, **_SAVING, **_carried(image), optimize=False)
-        return
-    if values.dtype == np.uint16 and (values.ndim == 3 or suffix not in (".png", ".pgm")):
+    elif values.dtype == np.uint16 and (values.ndim == 3 or suffix not in (".png", ".pgm")):
         raise InputError("Values above 255 do not fit this format. Use .tif, or .png for grey.")
-    if image.n_channels in (2, 4) and suffix not in (".png", ".webp"):
+    elif image.n_channels in (2, 4) and suffix not in (".png", ".webp"):
         raise InputError("This format has no alpha channel. Use .png or .tif.")
-    PIL.Image.fromarray(values).save(path, **_SAVING, **_carried(image))
+    else:
+        PIL.Image.fromarray(values).save(path, **_SAVING, **_carried(image))
+    if suffix == ".png":
+        _add_physical_scale(path, image.grid)
 
 
 def rows_first(image: Image) -> np.ndarray:
@@ -133,6 +137,18 @@ def _physical_scale(path: Path) -> list[float]:
         start = stream.read(4096).partition(b"IDAT")[0]
     found = re.search(rb"\0\0\0(.)sCAL[\1\2](.*)", start, re.DOTALL)
     return [float(size) for size in found[2][: found[1][0] - 1].split(b"\0")] if found else []
+
+
+def _add_physical_scale(path: Path, grid: Grid) -> None:
+    """So that ITK puts a PNG where it puts the picture whose grid it has. Pillow cannot write the chunk."""
+    world = grid.header.get("itk_world")
+    if grid.frame != "picture" or not isinstance(world, np.ndarray) or np.allclose(world[:2, :2], np.eye(2)):
+        return
+    content, sizes = path.read_bytes(), world.diagonal()[:2] * grid.spacing[::-1]
+    with path.open("wb") as stream:
+        stream.write(content[:_AFTER_PNG_HEADER])
+        putchunk(stream, b"sCAL", b"\1%.9g\0%.9g" % tuple(sizes))
+        stream.write(content[_AFTER_PNG_HEADER:])
 
 
 def _carried(image: Image) -> dict[str, Any]:

@@ -17,8 +17,10 @@ from diffeo.tasks.atlas.cohort import Cohort, SharedCohort, View
 from diffeo.tasks.atlas.frame import examples
 from diffeo.tasks.atlas.shelf import Shelf
 from diffeo.tasks.atlas.subjects import Subject
-from diffeo.tasks.atlas.template import template_values, with_holes_closed
+from diffeo.tasks.atlas.template import template_values
 from diffeo.tasks.workers import Workers
+
+_ALIGNED = 2  # NIfTI's code for a space that is neither a scanner's nor a standard one.
 
 
 def first_template(
@@ -38,8 +40,7 @@ def first_template(
         return _medoid(candidates, loss).replace(name="template")
     shapes: list[Any] = [subject.load() for subject in subjects]
     loss.bind(first, shapes, None, np.float64, np)  # Refuses counts that differ.
-    mean = first.bare().replace(points=np.ma.masked_invalid(shapes).mean(axis=0).filled(np.nan))
-    return mean if mean.cells is None else with_holes_closed(mean)
+    return first.replace(points=np.ma.masked_invalid(shapes).mean(axis=0).filled(np.nan)).bare()
 
 
 def _without_gaps(shape: Shape) -> Data:
@@ -56,7 +57,7 @@ def _common_grid(subjects: Sequence[Subject]) -> Grid:
     """The subjects' own grid if they share one. Else one as fine as their median, which covers them all."""
     grids = [grid for subject in subjects if (grid := subject.posed_grid)]
     if len(set(grids)) == 1:
-        return grids[0]
+        return _as_written(grids[0], subjects[0].grid or grids[0], subjects)
     if grids[0].ndim == 1 and any(subject.pose is not None for subject in subjects):
         spans = [np.linalg.solve(s.pose, [s.bounds[0], [1, 1]])[0] for s in subjects if s.pose is not None]
         return Grid.spanning(
@@ -69,7 +70,9 @@ def _common_grid(subjects: Sequence[Subject]) -> Grid:
     reference = nearest.grid or grids[0]
     directions = reference.affine[:-1, :-1] / np.linalg.norm(reference.affine[:-1, :-1], axis=0)
     volumes = [np.prod(subject.grid.spacing) for subject in subjects if subject.grid]
-    spacing = reference.spacing * (np.median(volumes) / np.prod(reference.spacing)) ** (1 / reference.ndim)
+    zoom = (np.median(volumes) / np.prod(reference.spacing)) ** (1 / reference.ndim)
+    is_picture = reference.frame == "picture"  # Whole pixels keep its calibration.
+    spacing = reference.spacing * (1 if is_picture else zoom)
     corners = np.array([grid.to_world(list(product(*[(0, n - 1) for n in grid.shape]))) for grid in grids])
     local = corners @ np.linalg.inv(directions).T
     # Poses tilt the boxes, and their outermost corners hold nothing that the others share.
@@ -78,11 +81,22 @@ def _common_grid(subjects: Sequence[Subject]) -> Grid:
     shape = np.ceil((high - low) / spacing - 1e-3).astype(int) + 1
     turn = np.eye(reference.ndim + 1)
     turn[:-1, :-1] = directions
-    return (
-        Grid.spanning(np.stack([low, np.where(shape > 1, high, low + spacing)], axis=1), shape)
-        .replace(frame=reference.frame, header=reference.header)
-        .transformed(turn)
-    )
+    high = np.where(is_picture | (shape == 1), low + spacing * np.maximum(shape - 1, 1), high)
+    grid = Grid.spanning(np.stack([low, high], axis=1), shape).replace(frame=reference.frame)
+    return _as_written(grid.transformed(turn), reference, subjects)
+
+
+def _as_written(grid: Grid, reference: Grid, subjects: Sequence[Subject]) -> Grid:
+    """The template's grid with the facts of `reference` that hold for the template's own file too."""
+    header = {key: fact for key, fact in reference.header.items() if key != "qform"}
+    if "space" in header:
+        codes = {next(filter(None, s.grid.header.get("space", ())), 0) for s in subjects if s.grid}
+        header["space"] = (codes.pop() if len(codes) == 1 else _ALIGNED,) * 2
+    if not isinstance(header.get("itk_world"), str):
+        header.pop("itk_world", None)
+        if grid.frame == "picture":  # Its file has no origin.
+            header["itk_world"] = reference.itk_world() @ reference.affine @ grid.inverse_affine
+    return grid.replace(header=header)
 
 
 def _medoid(shapes: list[Data], loss: Loss) -> Data:
