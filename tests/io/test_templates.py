@@ -91,6 +91,16 @@ def test_a_template_has_the_space_that_its_subjects_share(tmp_path, codes, expec
     assert nibabel.load(atlas_of(tmp_path, save, "--align", "rigid")[0]).header["sform_code"] == expected
 
 
+def test_a_template_goes_to_each_slice_s_own_height(tmp_path):
+    def save(stem, seed):
+        affine = nibabel.affines.from_matvec(np.eye(3), [0, 0, 7 * seed])
+        nibabel.save(nibabel.Nifti1Image(blobs((24, 30), seed)[..., None], affine), f"{stem}.nii")
+
+    template, subject = atlas_of(tmp_path, save)
+    run("apply", tmp_path / "out", template, "--subject", "s1", "-o", tmp_path / "moved.nii")
+    np.testing.assert_allclose(nibabel.load(tmp_path / "moved.nii").affine, nibabel.load(subject).affine)
+
+
 def test_a_starting_mesh_loses_its_holes_and_its_subject_s_values(rng, tmp_path):
     points = np.vstack([np.eye(3), -np.eye(3)])
     cells = [[a, b, c] for a in (0, 3) for b in (1, 4) for c in (2, 5)]

@@ -33,6 +33,7 @@ from diffeo.tasks.atlas.start import first_template
 from diffeo.tasks.atlas.study import Model
 from diffeo.tasks.atlas.subjects import Subject
 from diffeo.tasks.atlas.survey import check_landmark_counts, survey
+from diffeo.tasks.atlas.template import with_holes_closed
 from diffeo.tasks.choices import choose_align, choose_family, choose_loss, choose_precision
 from diffeo.tasks.journal import Journal, describe
 from diffeo.tasks.matching.coverage import check_reach
@@ -204,6 +205,8 @@ def _poses(
 def _complete(template: Data, dtype: np.dtype) -> Data:
     if isinstance(template, Image):
         return filled(template.with_channels(template.channels(dtype)))
+    # A subject's own values and header do not describe the template.
+    template = template.bare() if template.cells is None else with_holes_closed(template.bare())
     if not template.present.all():
         missing = np.flatnonzero(~template.present) + 1
         raise InputError(f"The template lacks landmarks {missing.tolist()}. Each must be in some subject.")

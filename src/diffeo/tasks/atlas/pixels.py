@@ -1,6 +1,7 @@
 """Pictures and bare arrays, whose grids count samples and say nothing about where they lie."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -35,6 +36,16 @@ def in_world_of(grid: Grid, other: Grid | None) -> Grid:
 def median_grid(grids: Sequence[Grid]) -> Grid:
     """A grid like these, of their median size."""
     return grids[0].replace(shape=np.median([grid.shape for grid in grids], axis=0).astype(int).tolist())
+
+
+def distinct_grids(grids: Sequence[Grid | None]) -> tuple[tuple[Grid | None, ...], np.ndarray]:
+    """Each grid once, and each one's number. Equal grids may differ in a slice's height or a dpi."""
+    found: dict[Any, tuple[int, Grid | None]] = {}
+    numbers = []
+    for grid in grids:
+        facts = [(key, np.asarray(fact).tobytes()) for key, fact in (grid.header if grid else {}).items()]
+        numbers.append(found.setdefault((grid, *facts), (len(found), grid))[0])
+    return tuple(grid for _, grid in found.values()), np.array(numbers)
 
 
 def _is_bare(grid: Grid) -> bool:

@@ -28,7 +28,7 @@ from diffeo.tasks.atlas.alignment import encode, encode_roughly
 from diffeo.tasks.atlas.estimation import Estimate
 from diffeo.tasks.atlas.intensity import common_range, median_range
 from diffeo.tasks.atlas.levels import Levels
-from diffeo.tasks.atlas.pixels import counts_samples, has_colours
+from diffeo.tasks.atlas.pixels import counts_samples, distinct_grids, has_colours
 from diffeo.tasks.atlas.subjects import Subject
 from diffeo.tasks.atlas.survey import check_landmark_counts, survey
 from diffeo.tasks.pca import Modes, pca
@@ -89,15 +89,15 @@ class Atlas(Storable, kind="atlas"):
         rough_params: np.ndarray | None,
     ) -> "Atlas":
         model, subjects = estimate.model, levels.subjects
-        numbers = {grid: number for number, grid in enumerate(dict.fromkeys(s.grid for s in subjects))}
+        grids, numbers = distinct_grids([subject.grid for subject in subjects])
         return cls(
             template=model.template,
             space=model.space,
             params=model.params,
             names=tuple(subject.name for subject in subjects),
             pose_matrices=poses,
-            grids=tuple(numbers),
-            grid_numbers=np.array([numbers[subject.grid] for subject in subjects]),
+            grids=grids,
+            grid_numbers=numbers,
             align=align,
             loss=levels.loss,
             noise_variance=float(model.noise_variance),

@@ -91,12 +91,11 @@ def sample_posterior(
     density, mode, variance = model_of(pair.posed(found.pose.matrix).ready(np), loss, found, noise_variance)
     points = pair.fixed.grid.size if isinstance(pair.fixed, Image) else len(pair.moving.points)
     runs = plan.hamiltonian(density, mode) if sampler == "hmc" else plan.metropolis(density, points)
+    kept = pair.moving if isinstance(pair.moving, Image) else pair.moving.bare()
     for states, acceptance in runs:
         params = density.params(states)
         rhat, ess = diagnose(params)
-        posterior = Posterior(
-            params, found.space, found.pose, pair.moving, rhat, ess, acceptance, variance, sampler
-        )
+        posterior = Posterior(params, found.space, found.pose, kept, rhat, ess, acceptance, variance, sampler)
         if posterior.converged:
             return posterior
     warnings.warn(
