@@ -6,7 +6,7 @@ import pytest
 
 import diffeo
 from diffeo.cli import main
-from diffeo.cli.output import RECORD
+from diffeo.cli.record import NAME as RECORD
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -80,6 +81,24 @@ def test_no_subject_gets_anothers_mask(tmp_path, subject, mask, names):
     diffeo.write(tmp_path / "masks" / f"{mask.format(names[0])}.png", np.ones((8, 9), np.uint8))
     found = companions([tmp_path / "masks"], subjects[::-1])
     assert [file.stem for file in found] == [mask.format(name) for name in names[3::-1]]
+
+
+@pytest.mark.parametrize(
+    ("subjects", "masks", "expected"),
+    [
+        ("ann anna", "annamask annmask", "annmask annamask"),
+        ("sub-01_20200101 sub-02_20200305", "sub-01_mask sub-02_mask", "sub-01_mask sub-02_mask"),
+        ("sub-01_20200101 sub-02_20200305", "sub-02_mask sub-03_mask", ""),
+        ("ann bob", "brain", "brain"),
+        ("ann bob", "ann_mask", ""),
+    ],
+)
+def test_masks_are_found_by_the_part_of_a_name_that_varies(tmp_path, subjects, masks, expected):
+    for name in masks.split():
+        diffeo.write(tmp_path / f"{name}.png", np.ones((8, 9), np.uint8))
+    with nullcontext() if expected else pytest.raises(InputError, match="none for"):
+        found = companions([tmp_path], [Path(f"{name}.png") for name in subjects.split()])
+        assert [file.stem for file in found] == expected.split()
 
 
 def test_label_maps_follow_their_images_by_name(run, blobs):

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import diffeo
-from diffeo.cli.output import RECORD, ResultFolder
+from diffeo.cli import record
+from diffeo.cli.output import ResultFolder
 
 HOLDER = """
 import pathlib, sys
@@ -73,6 +74,8 @@ def test_one_file_has_one_writer(run, atlas_folder, monkeypatch):
         "apply study pair.hdr --subject 1 -o pair.img",
         "apply study in/blob1.png --subject 1 --onto scan.nii -o scan.nii",
         "apply study in/blob1.png --subject 1 -o study/atlas.diffeo",
+        "apply study scan.nii --subject 1 -o new/../scan.nii",
+        "apply study renamed.mhd --subject 1 -o first.mhd",
         "apply field.nii scan.nii -o field.nii",
         "export field.nii -o field.nii",
         "export study --subject 1 --reference scan.nii -o scan.nii",
@@ -86,8 +89,9 @@ def test_one_file_has_one_writer(run, atlas_folder, monkeypatch):
 def test_no_input_is_replaced(run, atlas_folder, blobs, command):
     shutil.copytree(atlas_folder, "study")
     shutil.copytree(blobs, "in")
-    for name in ("scan.nii", "pair.hdr", "film.gif"):
+    for name in ("scan.nii", "pair.hdr", "film.gif", "first.mhd"):
         diffeo.write(name, diffeo.read("in/blob1.png"))
+    Path("first.mhd").rename("renamed.mhd")
     for name in ("table.csv", "in/table.csv", "field.nii", "warp.diffeo"):
         Path(name).write_text("mine")
     Path("link.nii").symlink_to("scan.nii")
@@ -95,6 +99,11 @@ def test_no_input_is_replaced(run, atlas_folder, blobs, command):
     before = {file: file.read_bytes() for file in Path().rglob("*") if file.is_file()}
     assert "is an input" in run(f"{command} --overwrite", 1).err
     assert {file: file.read_bytes() for file in Path().rglob("*") if file.is_file()} == before
+
+
+def test_one_file_of_a_set_is_not_replaced_alone(run, atlas_folder, blobs):
+    shutil.copytree(atlas_folder, "study")
+    assert "results of `diffeo atlas`" in run(f"encode study {blobs} -o study --overwrite", 1).err
 
 
 def test_two_results_need_two_files(run, atlas_folder, blobs):
@@ -114,7 +123,7 @@ def test_overwrite_replaces_what_diffeo_wrote_and_names_the_rest(run, atlas_fold
     assert after.keys() == before.keys()
     assert {name for name in before if before[name] != after[name]} == contents(atlas_folder).keys()
     assert "comparison.csv" in said.partition("out of date")[2]
-    run("compare out groups.csv -o out --permutations 99 --overwrite")
+    assert "out of date: template.nii.gz\n" in run("compare out groups.csv -o out --overwrite").err
 
 
 @pytest.mark.parametrize("name", ["template.png", "report.html", "subjects.csv"])
@@ -171,5 +180,5 @@ def test_a_stop_while_results_move_in_never_mixes_them(tmp_path, monkeypatch, co
         publish("bc", "new")
     assert len({file.read_text() for file in tmp_path.glob("*.txt")}) <= 1
     with ResultFolder(tmp_path, "test", ["*.txt"], True):
-        assert (tmp_path / RECORD).exists()
+        assert (tmp_path / record.NAME).exists()
     assert contents(tmp_path) == {"b.txt": b"new", "c.txt": b"new"}

@@ -24,7 +24,13 @@ def companions(folders: Sequence[Path], subjects: Sequence[Path | Data]) -> list
     """
     found = [file for folder in folders for file in list_data(folder)]
     names, own = names_of(subjects), names_of(found)
-    readings: list[Any] = [(names, own), (_varying_parts(names), _varying_parts(own))]
+    parts = _varying_parts(names), _varying_parts(own)
+    readings: list[Any] = [
+        (names, own),
+        parts,
+        [[p[:1] for p in each] for each in parts],
+        (names, _cores(own)),
+    ]
     unmatched: list[str] = []
     for wanted, offered in readings:
         by_name = dict(zip(offered, found, strict=True))
@@ -32,6 +38,13 @@ def companions(folders: Sequence[Path], subjects: Sequence[Path | Data]) -> list
         if not missing and len(by_name) == len(found):
             return [by_name[key] for key in wanted]
         unmatched = missing if len(missing) < len(names) else unmatched
+    if len(found) == 1:  # It serves all subjects, unless it is named after one.
+        others = [
+            name
+            for name, part in zip(names, parts[0], strict=True)
+            if not part or {*part} - {*_words(own[0])}
+        ]
+        unmatched = others if len(others) == len(names) - 1 else []
     if unmatched:
         raise InputError(
             f"{listed(folders)} has files for some subjects by name, but none for {listed(unmatched)}."
@@ -52,11 +65,21 @@ def companions(folders: Sequence[Path], subjects: Sequence[Path | Data]) -> list
 
 def _varying_parts(names: Sequence[str]) -> list[tuple[str, ...]]:
     """What is left of each name without the words and numbers that all share: 7, of sub-07_T1w."""
-    parts = [re.findall(r"[1-9]\d*|0(?!\d)|[^\W\d_]+", name.casefold()) for name in names]
+    parts = [*map(_words, names)]
     start, end = _shared_start(parts), _shared_start([part[::-1] for part in parts])
     shared = {word for word in set.intersection(*map(set, parts)) if not word.isdecimal()}
     return [tuple(word for word in part[start : len(part) - end] if word not in shared) for part in parts]
 
 
-def _shared_start(parts: list[list[str]]) -> int:
+def _words(name: str) -> list[str]:
+    return re.findall(r"[1-9]\d*|0(?!\d)|[^\W\d_]+", name.casefold())
+
+
+def _cores(names: list[str]) -> list[str]:
+    """The names without the letters that all end with: ann, of annmask."""
+    end = _shared_start([name[::-1] for name in names])
+    return [name[: len(name) - end] for name in names]
+
+
+def _shared_start(parts: Sequence[Sequence[str]]) -> int:
     return len([*takewhile(lambda words: len({*words}) == 1, zip(*parts, strict=False))])

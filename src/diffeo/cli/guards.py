@@ -1,11 +1,13 @@
 """What keeps a command from destroying its inputs, or the work of another command."""
 
 import os
+import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from diffeo.cli import record
 from diffeo.errors import FileError
 from diffeo.io import atomic, formats
 
@@ -48,10 +50,14 @@ def only_writer(output: Path, lock_file: Path) -> Iterator[None]:
 @contextmanager
 def result_files(paths: Sequence[Path], overwrite: bool, given: Given) -> Iterator[None]:
     """Reserves the files that a user named, or refuses before the work if one would be lost."""
-    files = [file for path in paths for file in _with_companions(path)]
+    files = [file for path in paths for file in _with_companions(path.parent.resolve() / path.name)]
     if len({os.path.realpath(file).casefold() for file in files}) < len(files):
         raise FileError(f"{paths[-1]} is named for two results. Give each a file of its own.")
     check_not_inputs(files, given)
+    for file in filter(Path.exists, files):
+        # The files that `apply` writes in a folder do not depend on each other.
+        if (writer := record.read(file.parent).get(file.name, ["apply"])[0]) != "apply":
+            raise FileError(f"{file} is one of the results of `diffeo {writer}`. Choose another -o.")
     with ExitStack() as reserved:
         for path in paths:
             if path.is_dir():
@@ -70,13 +76,13 @@ def check_not_inputs(files: Iterable[Path], given: Given) -> None:
     """Refuse to replace an input or a file in an input folder, by whatever link or spelling it is reached."""
     if existing := {_identity(file): file for file in files if file.exists()}:
         for path in filter(None, given):
-            for file in path.iterdir() if path.is_dir() else _with_companions(path):
+            for file in path.iterdir() if path.is_dir() else (*_with_companions(path), *_samples_of(path)):
                 if file.exists() and (lost := existing.get(_identity(file))):
                     raise FileError(f"{lost} is an input, and a result would replace it. Choose another -o.")
 
 
 def check_not_among(output: Path, folders: Sequence[Path]) -> None:
-    if output.is_dir() and any(path.is_dir() and path.samefile(output) for path in folders):
+    if (real := output.resolve()).is_dir() and any(path.is_dir() and path.samefile(real) for path in folders):
         raise FileError(f"{output} holds the subjects, and results would join them. Choose another -o.")
 
 
@@ -88,3 +94,11 @@ def _identity(file: Path) -> tuple[int, int | str]:
 def _with_companions(path: Path) -> list[Path]:
     suffix = formats.suffix_of(path)
     return [path, *(path.with_name(formats.name_of(path) + end) for end in _COMPANIONS.get(suffix, ()))]
+
+
+def _samples_of(path: Path) -> list[Path]:
+    """The file that a header names, which is not its namesake once the header has been renamed."""
+    if formats.suffix_of(path) not in (".mhd", ".nhdr") or not path.is_file():
+        return []
+    names = re.findall(rb"(?im)^(?:ElementDataFile *=|data ?file:) *(.+?)\s*$", path.read_bytes())
+    return [path.parent / os.fsdecode(name) for name in names]

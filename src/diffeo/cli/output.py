@@ -1,8 +1,6 @@
 """Folders of results. Earlier ones are never lost, and never mixed with new ones."""
 
 import fnmatch
-import hashlib
-import json
 import re
 import shutil
 from collections.abc import Iterator, Sequence
@@ -10,15 +8,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from diffeo.cli import record
 from diffeo.cli.display import note
 from diffeo.cli.guards import Given, check_not_inputs, only_writer
 from diffeo.errors import FileError
 from diffeo.io import atomic, formats
-from diffeo.io.reading import listed, read_errors
-
-# For each file that diffeo wrote, the command and a digest. It tells results from the user's own files.
-RECORD = ".diffeo-results.json"
-_Record = dict[str, list[str]]
+from diffeo.io.reading import listed
 
 
 class ResultFolder:
@@ -73,13 +68,14 @@ class ResultFolder:
                 self._draft.mkdir()
                 yield self._draft
                 written = {
-                    file.name: [self._command, _digest(file)] for file in sorted(self._draft.iterdir())
+                    file.name: [self._command, record.digest_of(file)]
+                    for file in sorted(self._draft.iterdir())
                 }
                 earlier = self._earlier()
                 lost = [name for name in earlier if earlier[name] != written.get(name)]
                 self._check_free([*written], earlier, lost)
-                kept = {name: entry for name, entry in _record(self.path).items() if name not in earlier}
-                atomic.write_text(self._draft / RECORD, json.dumps(kept | written, indent=1, sort_keys=True))
+                kept = {name: entry for name, entry in record.read(self.path).items() if name not in earlier}
+                record.write(self._draft, kept | written)
                 self._draft.rename(self._ready)
                 self._move_in()
         except FileError as error:
@@ -87,20 +83,20 @@ class ResultFolder:
         finally:
             shutil.rmtree(self._draft, ignore_errors=True)
         print(f"Wrote {listed([*written], 6)} in {self.path}")
-        if lost and (others := self._others([*written])):
+        if earlier and (others := self._others([*written])):
             note(f"These are unchanged, so any that came from the old results is out of date: {others}")
 
     def _move_in(self) -> None:
         """Each step can be taken up again, and the folder never shows files of two runs."""
         if self._ready.exists():
-            new = _record(self._ready)
-            for name, entry in _record(self.path).items():
+            new = record.read(self._ready)
+            for name, entry in record.read(self.path).items():
                 if (name not in new or (self._ready / name).exists()) and self._is_intact(name, entry):
                     (self.path / name).unlink()
             self._ready.rename(self._moving)
         if self._moving.exists():
-            for file in sorted(self._moving.iterdir(), key=lambda file: file.name != RECORD):
-                if file.name != RECORD and (self.path / file.name).exists():
+            for file in sorted(self._moving.iterdir(), key=lambda file: file.name != record.NAME):
+                if file.name != record.NAME and (self.path / file.name).exists():
                     raise FileError(
                         f"{self.path / file.name} is in the way of a stopped run's results. Move it."
                     )
@@ -108,27 +104,27 @@ class ResultFolder:
             self._moving.rmdir()
             atomic.flush_folder(self.path)
 
-    def _earlier(self) -> _Record:
+    def _earlier(self) -> record.Record:
         """The results of an earlier run of this command that are still as it wrote them."""
         pattern = re.compile("|".join(map(fnmatch.translate, self._names)))
         return {
             name: entry
-            for name, entry in _record(self.path).items()
+            for name, entry in record.read(self.path).items()
             if entry[0] == self._command
             and any(map(pattern.match, (name, formats.name_of(self.path / name))))
             if self._is_intact(name, entry)
         }
 
     def _is_intact(self, name: str, entry: list[str]) -> bool:
-        return (self.path / name).is_file() and _digest(self.path / name) == entry[1]
+        return (self.path / name).is_file() and record.digest_of(self.path / name) == entry[1]
 
-    def _check_free(self, names: Sequence[str], earlier: _Record, lost: list[str]) -> None:
+    def _check_free(self, names: Sequence[str], earlier: record.Record, lost: list[str]) -> None:
         taken = [name for name in names if (self.path / name).is_symlink() or (self.path / name).exists()]
         # A name without a suffix stands for a format that is not chosen yet.
         taken = [name for name in taken if Path(name).suffix and name not in earlier]
         check_not_inputs((self.path / name for name in [*taken, *earlier]), self._given)
         if taken:
-            writer = _record(self.path).get(taken[0], [""])[0]
+            writer = record.read(self.path).get(taken[0], [""])[0]
             origin = f"is a result of `diffeo {writer}`" if writer else "is not among diffeo's results here"
             origin = "has been changed since diffeo wrote it" if writer == self._command else origin
             raise FileError(
@@ -141,25 +137,13 @@ class ResultFolder:
             )
 
     def _others(self, written: list[str]) -> str:
-        """The files beside the results, apart from the inputs and the atlas's checkpoint."""
-        known = {*written, "checkpoint.diffeo", *(path.name for path in filter(None, self._given))}
-        return listed(
-            sorted(f.name for f in self.path.iterdir() if f.name[0] != "." and f.name not in known), 20
-        )
+        """The files beside the results, apart from the inputs with their sets, and from a checkpoint."""
+        given, entries = {path.name for path in filter(None, self._given)}, record.read(self.path)
+        sources = {entries[name][0] for name in given & entries.keys()}
+        known = {*written, "checkpoint.diffeo", *given, *(n for n in entries if entries[n][0] in sources)}
+        names = (file.name for file in self.path.iterdir())
+        return listed(sorted(name for name in names if name[0] != "." and name not in known), 20)
 
     def _remove_if_empty(self) -> None:
         with suppress(OSError):
             self.path.rmdir()
-
-
-def _record(folder: Path) -> _Record:
-    if not (folder / RECORD).exists():
-        return {}
-    with read_errors(folder / RECORD, "a record of results"):
-        entries = json.loads((folder / RECORD).read_bytes()).items()
-        return {name: [command, digest] for name, (command, digest) in entries if Path(name).name == name}
-
-
-def _digest(file: Path) -> str:
-    with file.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
