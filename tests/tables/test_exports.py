@@ -24,6 +24,7 @@ LANDMARKS = {
     "ImageJ summarised": points_as(" ,Label,X,Y", "{k},,{x},{y}")
     + "5,Mean,34.250,18.562\n6,SD,15.500,9.638\n7,Min,20.500,10.500\n8,Max,50.500,30.500\n",
     "ImageJ XY coordinates": points_as("", "{x}\t{y}").lstrip(),
+    "ImageJ centres of mass": points_as(" ,XM,YM", "{k},{x},{y}"),
     "R write.csv": points_as('"","V1","V2"', '"{k}",{x},{y}'),
     "R data.frame": points_as('"X1","X2"', "{x},{y}"),
     "R write.csv2": points_as('"";"x";"y"', '"{k}";{x};{y}').replace(".", ","),
@@ -100,3 +101,17 @@ def test_a_workbook_with_merged_names_and_a_total(tmp_path):
     book.save(tmp_path / "a.xlsx")
     found = {signal.name: signal.array.tolist() for signal in diffeo.read_many(tmp_path / "a.xlsx")}
     assert found == {"a": [5, 6.5], "b": [4, 7]}
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        (" ,Label,X,Y", "{k},im{n}.tif,{x},{y}"),
+        (" ,X,Y,Slice", "{k},{x},{y},{n}"),
+        ("index,vertex-index,axis-0,axis-1", "{n},{k},{y},{x}"),
+    ],
+)
+def test_blocks_of_points_are_specimens(saved, header, row):
+    blocks = [points_as("", row.replace("{n}", n)).strip() for n in "12"]
+    shapes = diffeo.read_many(saved("\n".join([header, *blocks])))
+    assert [shape.points.tolist() for shape in shapes] == [POINTS, POINTS]

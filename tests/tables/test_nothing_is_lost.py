@@ -188,3 +188,34 @@ def test_a_large_table_reads_like_a_small_one(saved, rng, side, ending):
         faulty = [*lines[:line], lines[line].rpartition(",")[0] + f",{cell}", *lines[line + 1 :]]
         with pytest.raises(InputError, match=f"Line {line + 2} has '{cell}'"):
             diffeo.read_many(saved("subject,time,a,b\n" + "\n".join(faulty)))
+
+
+def test_names_keep_their_spelling_throughout_a_large_table(saved):
+    rows = [[time, name, time % 7] for time in range(1500) for name in ("1.0", "1.10", "1.1", "007")]
+    signals = diffeo.read_many(saved([["time", "subject", "v"], *rows]))
+    assert [(s.name, s.grid.size) for s in signals] == [(n, 1500) for n in ("1.0", "1.10", "1.1", "007")]
+
+
+@pytest.mark.parametrize("heading", ["{}", "{} min", "{}%", "{}nm"])
+def test_numbered_subjects_are_no_times(saved, heading):
+    rows = [["id", *map(heading.format, range(30))], *([100 + 10 * k, *c] for k, c in enumerate(CURVES))]
+    signals = diffeo.read_many(saved(rows))
+    np.testing.assert_array_equal(signals, CURVES)
+    assert (signals[1].name, signals[1].bounds.tolist()) == ("110", [[0, 29]])
+
+
+def test_a_decay_under_numbered_headings_is_a_series(saved):
+    decays = (100 * np.exp(-np.outer([1, 1.2, 0.7, 0.9], TIMES))).round(3) + CURVES[:4].round(1) / 100
+    np.testing.assert_array_equal(diffeo.read_many(saved([range(4), *decays.T])), decays)
+
+
+def test_labels_that_start_again_divide_specimens(saved):
+    rows = "A,1,1,2\nA,2,3,4\nB,1,5,6\nB,2,7,8\n"
+    shapes = diffeo.read_many(saved("fish,landmark,x,y\n" + rows))
+    assert {s.name: s.points.tolist() for s in shapes} == {"A": [[1, 2], [3, 4]], "B": [[5, 6], [7, 8]]}
+    with pytest.raises(InputError, match="ambiguous"):
+        diffeo.read_many(saved("fish,dose,length\nA,1,2\nA,2,4\nB,1,6\nB,2,8\n"))
+
+
+def test_a_last_missing_landmark_is_no_note(saved):
+    assert diffeo.read(saved("name,x,y\nnose,1,2\nchin,3,5\nleft ear,NA,NA\n")).labels[-1] == "left ear"

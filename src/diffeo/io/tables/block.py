@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -13,13 +12,24 @@ import numpy as np
 from diffeo.errors import InputError
 from diffeo.io.reading import Options, listed
 from diffeo.io.tables.cells import read_cells
-from diffeo.io.tables.table import TIME_WORDS, UNIT, Table, ambiguous, bare_word, headed, log, span
+from diffeo.io.tables.table import (
+    SUBJECT_WORDS,
+    TIME_WORDS,
+    UNIT,
+    Table,
+    ambiguous,
+    bare_word,
+    headed,
+    log,
+    span,
+)
 
 _LIKE_A_VALUE = re.compile(r"[\d#<>≤≥~+.-]|\w+ [\d.,]+[.,]\d+$|inf$", re.IGNORECASE)
 _WORD = re.compile(r"(?<!\S)[^\d\s]|: ")
 _SUMMARIES: dict[str, Any] = dict.fromkeys(["total", "totals", "grandtotal", "sum"], np.nansum)
-_SUMMARIES |= {"mean": np.nanmean, "average": np.nanmean, "sd": partial(np.nanstd, ddof=1)}
-_SUMMARIES |= {"median": np.nanmedian, "min": np.nanmin, "max": np.nanmax}
+_SUMMARIES |= {**dict.fromkeys(["mean", "average", "avg"], np.nanmean), "median": np.nanmedian}
+_SUMMARIES |= {"min": np.nanmin, "max": np.nanmax}
+_FOOTERS = {*_SUMMARIES, "n", "count", "sd", "std", "stdev", "stddev", "se", "sem", "variance", "range"}
 
 
 @contextmanager
@@ -48,22 +58,47 @@ def _block(table: Table) -> Table:
     is_data = counts >= min(2, np.median(counts[counts > 0]))
     odd = np.flatnonzero(~is_data | table.is_text[:, numeric].any(axis=1))
     is_data[odd] = (table.cells[odd] != "").any(axis=1) & ~table.is_text[odd].any(axis=1)
-    first, end = (is_data if is_data.any() else counts > 0).argmax(), len(table)
-    # The header has a cell above half of the columns of numbers, apart from the first.
-    heads = (table.cells[:first, numeric][:, int(numeric.sum() > 1) :] != "").mean(axis=1) >= 0.5
+    first = (is_data if is_data.any() else counts > 0).argmax()
+    first += counts[first] == 1 < counts[-1] and table.numbers[first, 0] == len(table) - first - 1  # A count.
+    # The header has a cell above half of the fuller columns of numbers, apart from the first.
+    filling = table.is_number.sum(axis=0) * numeric
+    columns = np.flatnonzero(2 * filling >= filling.max())
+    heads = table.is_text[:first].any(axis=1) | (table.cells[:first, 0] == "")
+    heads &= (table.cells[:first, columns[int(len(columns) > 1) :]] != "").mean(axis=1) >= 0.5
     rows = np.flatnonzero(heads).tolist()
     start = max(rows, key=lambda k: _merit_as_header(table[k], numeric, k), default=first)
+    while (
+        table.cells.shape[1] == 1 and start - 1 in rows and _words(table[start - 1]) <= _words(table[start])
+    ):
+        start -= (
+            1  # Above a lone column, only its length tells a title from a heading above a word such as ND.
+        )
+    end = len(table)
     while end > first + 1 and _ends_in_note(table[first:end], numeric, is_data[end - 1]):
         end -= 1
+    if notes := [" ".join(filter(None, row.texts))[:40] for row in table[end:] if any(row.texts)]:
+        log.info("Passed over these notes below a table: %s", listed(notes))
+    footer = (k for k in range(max(first + 2, end - 12), end) if _ends_in_summary(table[first : k + 1]))
+    end, last = next(footer, end), end
+    if odd_ones := [
+        row for row in table[end:last] if row.is_number.any() and not headed(row.texts, _FOOTERS)
+    ]:
+        raise odd_ones[0].fault(odd_ones[0].is_filled, "below a summary of the rows. Delete the summary")
     kept = np.zeros(len(table), bool)
     kept[start:end] = True
     for k in odd[odd > start]:
-        kept[k] &= table[k].texts != table[start].texts  # The header, said again.
+        if table[k].texts == table[start].texts:
+            kept[k] = False
+            log.info("A table repeats its header. The rows above and below it are read as one set.")
     for k in takewhile(lambda k: not counts[k], range(start + 1, end)):
         if _gives_units(table[k]):
             kept[k] = False
             log.info("The row %s of a table is taken for its units.", listed(table[k].texts))
     return table[kept][:, span(table.is_filled[kept].any(axis=0))]
+
+
+def _words(row: Table) -> int:
+    return len(row.cells[0].split())
 
 
 def _merit_as_header(row: Table, numeric: np.ndarray, position: int) -> tuple[int, ...]:
@@ -83,24 +118,31 @@ def _gives_units(row: Table) -> bool:
 
 
 def _ends_in_note(table: Table, numeric: np.ndarray, is_data: bool) -> bool:
-    """Whether the last row is empty, a remark, or a total of the rows above."""
-    row, above, column = table[-1], table[:-1], table.is_text[-1].argmax()
+    """Whether the last row is empty or a remark. A landmark without numbers has a label like the others."""
+    row, column = table[-1], table.is_text[-1].argmax()
     if not row.is_text.any() or _LIKE_A_VALUE.match(cell := row.cells[column]):
         return not any(row.texts)
-    if (summary := _SUMMARIES.get(bare_word(cell))) is None:
-        # A landmark or a series that lacks its numbers has a label like the others.
-        is_wordy = len(_WORD.findall(cell)) > max(
-            1, *(len(_WORD.findall(c)) for c in above.cells[:99, column])
-        )
-        is_alone = numeric.sum() > 1 and numeric[column] and not row.is_number.any()
-        return (is_wordy or is_alone) and not (is_data or row.is_number[:column].any())
-    if not (is_data and above.is_text[:, column].any()):
-        return True
-    # Among other labels, only the numbers tell a total from a subject that is called Max.
-    given = np.flatnonzero(row.is_number & above.is_number.any(axis=0) & (np.arange(len(row)) > column))
-    values = above.numbers[:, given][[bare_word(c) not in _SUMMARIES for c in above.cells[:, column]]]
-    rounding = 0.005 * np.nanmax(abs(values), axis=0, initial=0)
-    return len(values) > 1 and bool((abs(summary(values, axis=0) - row.numbers[given]) <= rounding).all())
+    if is_data or row.is_number[:column].any() or any(row.cells[~row.is_filled]):
+        return False
+    longest = max(1, *(len(_WORD.findall(label)) for label in table.cells[:-1, column][:99]))
+    is_alone = numeric.sum() > 1 and numeric[column] and not row.is_number.any()
+    return is_alone or bare_word(cell) in _FOOTERS or len(_WORD.findall(cell)) > longest
+
+
+def _ends_in_summary(table: Table) -> bool:
+    """Among other labels, only the numbers tell a total from a subject that is called Max."""
+    row, column = table[-1], table.is_text[-1].argmax()
+    summary = _SUMMARIES.get(bare_word(row.cells[column]))
+    if summary is None or not table.is_text[1:-1, column].any():
+        return summary is not None
+    given = row.is_number & table.is_number[1:-1].any(axis=0)
+    given[0] &= not given[column:].any()  # ImageJ numbers its summaries too.
+    # The first row may be a header of numbers.
+    for values in (table.numbers[:-1, given], table.numbers[1:-1, given]):
+        errors = abs(summary(values, axis=0) - row.numbers[given])
+        if given.any() and len(values) > 1 and (errors <= 0.005 * np.nanmax(abs(values), axis=0)).all():
+            return True
+    return False
 
 
 def split_header(table: Table, told: bool | None) -> tuple[list[str], Table]:
@@ -110,5 +152,7 @@ def split_header(table: Table, told: bool | None) -> tuple[list[str], Table]:
     if told is None and is_from_pandas and top.cells[0]:
         raise ambiguous(f"the row {listed(top.texts)} is a header", "header", "True, or False (--no-header)")
     if told is None:
-        told = is_from_pandas or bool(top.is_text[numeric].any() and not top.is_number.any())
+        is_worded = any(cell[0] not in "<>≤≥~" for cell in top.cells[top.is_text & numeric])
+        is_known = bool(headed(top.texts[:1], SUBJECT_WORDS | TIME_WORDS))
+        told = is_from_pandas or is_known or (is_worded and not top.is_number.any())
     return (top.texts, table[1:]) if told else ([""] * len(top), table)

@@ -1,6 +1,7 @@
 """Single columns of a table: numbers to fit, or the labels of subjects."""
 
 import os
+import re
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,9 +14,11 @@ from diffeo.io.formats import name_of
 from diffeo.io.reading import Options, listed, read_errors
 from diffeo.io.tables.block import accounted_for, split_header
 from diffeo.io.tables.cells import read_cells
-from diffeo.io.tables.table import INDEX_WORDS, SUBJECT_WORDS, bare_word, log
+from diffeo.io.tables.table import INDEX_WORDS, LABEL_WORDS, SUBJECT_WORDS, bare_word, counts_up, headed, log
 
-_NO_LABEL = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "<NA>", "NULL", "null", "missing", ".", "?"}
+_NO_LABEL = re.compile(
+    r"|n[/.]?a\.?|na[nt]|null|missing|<(na|missing|undefined)>|#.+[a!?]|[.?–—]|--", re.IGNORECASE
+)
 
 
 def read_columns(path: str | os.PathLike[str], names: Sequence[str | None], **options: Any) -> np.ndarray:
@@ -26,7 +29,9 @@ def read_columns(path: str | os.PathLike[str], names: Sequence[str | None], **op
             names = "xy"
         chosen = [None if name is None else _column(headings, name) for name in names]
         is_spare = body.is_number.sum(axis=0) >= np.maximum(body.is_text.sum(axis=0), 1)
-        is_spare[0] &= not any(headings) or bare_word(headings[0]) not in INDEX_WORDS - {"n", "number"}
+        is_spare[0] &= is_spare.sum() <= len(names) or not (
+            any(headings) and bare_word(headings[0]) in INDEX_WORDS
+        )
         spare = [k for k in np.flatnonzero(is_spare) if k not in chosen]
         if None in chosen and len(spare) != chosen.count(None):
             found = listed([headings[k] or k + 1 for k in spare], 10)
@@ -41,13 +46,17 @@ def read_labels(
 ) -> list[str | None]:
     """Each subject's cell in `column`, or None if it is missing. Another column has the subjects' names."""
     with read_errors(Path(path), "a table"):
-        table = read_cells(Path(path), Options(**options))
+        table = read_cells(Path(path), Options(**options), keeps_texts=True)
         table = table[:, table.is_filled.any(axis=0)][table.is_filled.any(axis=1)]
         known = {_composed(name): name for name in subjects}
         keys = [[_subject_in(cell, known) for cell in cells.texts] for cells in table.T]
         first = np.argmax(np.any(np.array(keys, bool), axis=0) & (table.is_filled.sum(axis=1) > 1))
-        headings = table[max(first - 1, 0)].texts
-        named = _column_of_names(headings, keys)
+        words = {*LABEL_WORDS, bare_word(column or "id")}
+        header = max(
+            table[: max(first, 1)], key=lambda row: (bool(headed(row.texts, words)), row.is_filled[1:].sum())
+        )
+        headings = header.texts
+        named = _column_of_names(headings, keys, table.numbers[first:])
         others = [
             k
             for k, name in enumerate(headings)
@@ -61,9 +70,9 @@ def read_labels(
         spellings: dict[str | float, str] = {}
         labels: dict[str, set[str]] = {name: set() for name in subjects if name in keys[named]}
         for name, cell, number in zip(keys[named], cells.texts, cells.numbers, strict=True):
-            if name is not None and cell not in _NO_LABEL:
+            if name is not None and not _NO_LABEL.fullmatch(cell) and (cell != "-" or "+" in cells.texts):
                 labels[name].add(
-                    spellings.setdefault(_gist(cell), cell) if np.isnan(number) else f"{number:.15g}"
+                    spellings.setdefault(_gist(cell), cell) if number % 1 != 0 else f"{number:.0f}"
                 )
         if unclear := [name for name in subjects if name not in labels or len(labels[name]) > 1]:
             raise InputError(
@@ -72,15 +81,14 @@ def read_labels(
         return [min(labels[name], default=None) for name in subjects]
 
 
-def _column_of_names(headings: list[str], keys: list[list[str | None]]) -> int:
-    """Row numbers may look like subjects' names too, so headings decide among the columns that have many."""
-    counts = [len({*found} - {None}) for found in keys]
-    ranks = {
-        k: (bare_word(heading) in SUBJECT_WORDS) - (bare_word(heading) in INDEX_WORDS)
-        for k, heading in enumerate(headings)
-        if 2 * counts[k] > max(counts) or not any(counts)
-    }
-    first, *rivals = (k for k, rank in ranks.items() if rank == max(ranks.values()))
+def _column_of_names(headings: list[str], keys: list[list[str | None]], numbers: np.ndarray) -> int:
+    """Row numbers may look like subjects' names too. They give way to a column with a better heading."""
+    words, named = [*map(bare_word, headings)], [[*filter(None, found)] for found in keys]
+    counts = [len({*found}) for found in named]
+    fitting = [k for k, n in enumerate(counts) if n == max(counts) or len(named[k]) == n > max(counts) / 2]
+    fitting = [k for k in fitting if words[k] == "subject"] or fitting
+    ranks = {k: (words[k] in SUBJECT_WORDS) - (words[k] in INDEX_WORDS) for k in fitting}
+    first, *rivals = (k for k in fitting if ranks[k] == max(ranks.values()) or not counts_up(numbers[:, k]))
     if rivals := [k for k in rivals if keys[k] != keys[first]]:
         found = listed([headings[k] for k in (first, *rivals)])
         raise InputError(f"It is ambiguous which of {found} names the subjects. Head it alone 'subject'.")
@@ -95,7 +103,7 @@ def _composed(text: str) -> str:
 def _gist(label: str) -> str:
     """What "Male", "male" and "MALE." share. In codes such as "Aa" and "aa", case may matter."""
     word = _composed(label).rstrip(".")
-    return word.lower() if len(word) > 2 and (word.isupper() or word[1:].islower()) else word
+    return word if len(word) <= 2 or re.search("[a-z][A-Z]", word) else word.lower()
 
 
 def _subject_in(cell: str, subjects: dict[str, str]) -> str | None:

@@ -33,7 +33,7 @@ _AXES = {
     ("axis2", "axis1", "axis0"): "picture",
     ("axis1", "axis0"): "picture",
 }
-_COORDINATE = re.compile(r"([xyz])(\d+)|(.+)([xyz])")
+_COORDINATES = r"(?P<point>.+)(?P<axis>[xyz])", r"(?P<axis>[xyz])(?P<point>.+)"
 _NO_NAME = re.compile(r"(v|x|var|column)?\d|")  # What R, MATLAB, Excel and pandas call a nameless column.
 
 
@@ -53,7 +53,13 @@ def holds_landmarks(table: Table, options: Options) -> bool:
     columns = columns[columns > 0] if is_headed and words[0] in INDEX_WORDS else columns
     if not 2 <= len(columns) <= 4 or TIME_WORDS & {*words, *map(stem, names), usual_stem(body[:, 0])}:
         return False
-    if body[body.is_filled.any(axis=1)].is_text.all(axis=0).any():
+    filled = body[body.is_filled.any(axis=1)]
+    if len(worded := np.flatnonzero(filled.is_text.all(axis=0))):
+        if len(columns) < 4 and all(1 < len({*filled.cells[:, k]}) <= len(filled) / 2 for k in worded):
+            question = (
+                "its repeated labels name specimens or series. Head the columns x and y, or the times 'time'"
+            )
+            raise ambiguous(question, "layout", "'landmarks' or 'columns'")
         return len(columns) < 4
     first = body[:, columns[0]]
     is_rising = len(body) > 4 and is_ordered(first)
@@ -82,18 +88,25 @@ def shapes(table: Table, options: Options) -> list[Shape]:
     if len(points) > 1:
         named = body[:, [*keys, *worded][0]].texts if keys or worded else [""] * len(body)
         return [Shape(row, labels=[*points], name=name) for row, name in zip(values, named, strict=True)]
+    labelling = [k for k in headed(names, {"label", "landmark", "lm", "point", "name"}) if k in others]
+    if options.many and not keys:
+        keys = [k for k in (*worded, *others) if _is_in_blocks(body[:, k], body[:, labelling[:1]])][:1]
     groups, frame = subjects(body, keys), _AXES.get(axes, "plain")
     own = max(groups.values(), key=len)
-    labelling = [
-        k for k in headed(names, {"label", "landmark", "lm", "point", "name"}) + worded if k in others
-    ]
-    label = next((k for k in labelling if len({*body[own, k].texts}) >= min(2, len(own))), None)
+    label = next((k for k in labelling + worded if len({*body[own, k].texts}) >= min(2, len(own))), None)
     return [
         Shape(
             values[rows, 0], labels=None if label is None else body[rows, label].texts, name=name, frame=frame
         )
         for name, rows in groups.items()
     ]
+
+
+def _is_in_blocks(column: Table, labels: Table) -> bool:
+    """Whether a column divides the rows into blocks of one length, or into blocks that repeat the labels."""
+    sizes = np.diff([*(starts := run_starts(column)), len(column)])
+    is_regular = np.ptp(sizes) == 0 or 0 < len({*labels.texts}) <= len(column) / 2
+    return is_regular and 1 < len(starts) <= len(column) / 2 and len({*column[starts].texts}) == len(starts)
 
 
 def _axes(words: list[str]) -> tuple[str, ...]:
@@ -103,14 +116,18 @@ def _axes(words: list[str]) -> tuple[str, ...]:
 def _points(words: list[str]) -> dict[str, list[int]]:
     """The columns of each point in a row: of one under x and y, or of several under x1 or nose_x."""
     if axes := _axes(words):
-        if sum(word in {*axes, "axis3"} for word in words) > len(axes):
+        if sum(word in {*axes, "axis3", "x1"} for word in words) > len(axes):
             raise InputError(f"It has more coordinates than {', '.join(axes)}. Keep one set, or number them.")
         return {"": [*map(words.index, axes)]}
-    found: dict[str, dict[str, int]] = {}
-    for k, word in enumerate(words):
-        if match := _COORDINATE.fullmatch(word):
-            found.setdefault(match[2] or match[3], {})[match[1] or match[4]] = k
-    points = {label: [axes[a] for a in sorted(axes)] for label, axes in found.items() if {*"xy"} <= {*axes}}
+    points: dict[str, list[int]] = {}
+    for pattern in _COORDINATES:
+        found: dict[str, dict[str, int]] = {}
+        for k, word in enumerate(words):
+            if match := re.fullmatch(pattern, word):
+                found.setdefault(match["point"], {})[match["axis"]] = k
+        points = points or {
+            name: [at[a] for a in sorted(at)] for name, at in found.items() if {*"xy"} <= {*at}
+        }
     if len({*map(len, points.values())}) > 1:
         raise InputError("Only some of its landmarks have a column for z.")
     return points

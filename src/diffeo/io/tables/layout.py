@@ -21,7 +21,17 @@ from diffeo.io.tables.times import as_times, is_even, is_ordered, stem, usual_st
 
 def in_columns(table: Table) -> bool:
     """The answer of the first clue that holds for only one of the two layouts."""
-    lists_subjects = bare_word(table.cells[0, 0]) in SUBJECT_WORDS - {"sample"} and table.is_text[0].all()
+    top, side = table[0, 1:], table[1:, 0]
+    lists_subjects = bare_word(table.cells[0, 0]) in SUBJECT_WORDS - {"sample"}
+    if (
+        lists_subjects
+        and len(top) > 3
+        and is_ordered(top)
+        and not (side.numbers % 1 > 0).any()
+        and usual_stem(side) != "date"
+    ):
+        return False
+    lists_subjects &= bool(top.is_text.all())
     for clue in (_is_lone_series, _has_times, _has_finer_times, _has_names, _is_smooth):
         down, across = clue(table), clue(table.T) or (clue is _has_names and lists_subjects)
         if down != across:
@@ -46,9 +56,8 @@ def _has_times(table: Table) -> bool:
 
 
 def _has_finer_times(table: Table) -> bool:
-    """Under a corner headed as time, subjects may be numbered. Times are seldom 1, 2, 3."""
-    is_numbered = table.is_number[0, 1:].all() and table.is_number[1:, 0].all()
-    return bool(is_numbered) and _has_times(table) and not counts_up(table.numbers[1:, 0])
+    """Where numbers head both the rows and the columns, those of the subjects are whole."""
+    return bool(table.is_number[0, 1:].all() and (table.numbers[1:, 0] % 1 > 0).any()) and _has_times(table)
 
 
 def _has_names(table: Table) -> bool:
@@ -92,7 +101,8 @@ def split_samples(table: Table, is_down: bool, header: bool | None) -> tuple[lis
     is_odd[span(is_sample)] = False  # Among the samples, it is a fault to report.
     if header is None and bare_word(side.cells[0]) not in TIME_WORDS:
         first = np.flatnonzero(is_sample)[:5]
-        describes[first[0]] = _holds_codes((rest if side.is_text[first[0]] or describes[0] else table)[first])
+        is_beside = side.is_text[first[0]] or describes[0] or (is_even(side) and len(table.T) > 1)
+        describes[first[0]] = _holds_codes((rest if is_beside else table)[first])
     margin = (row.texts for row in table[describes | is_odd]) if (describes | is_odd).any() else ()
     names = max(margin, key=lambda row: len({*row}), default=[""] * len(table.T))
     is_classes = 2 * len({*names[1:]}) < len(names) and bare_word(names[0]) not in TIME_WORDS

@@ -44,8 +44,8 @@ def decimal_mark(cells: np.ndarray, separator: str) -> str:
         return ","
     # A column with three decimals in every cell has no thousands.
     mixed = (any(map(EITHER.fullmatch, c)) and any(t.lstrip("+-").isdecimal() for t in c) for c in cells.T)
-    if len(marks) == 1 and not any(mixed):
-        return marks.pop()
+    if marks == {"."} and not any(mixed):
+        return "."
     at = next(k for k, text in enumerate(texts) if EITHER.fullmatch(text))
     raise ambiguous(f"{texts[at]} on line {at // cells.shape[1] + 1} has decimals", "decimal", "'.' or ','")
 

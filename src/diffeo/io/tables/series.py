@@ -61,9 +61,8 @@ def _long_form(names: list[str], body: Table) -> list[Image]:
     if CLOCK.fullmatch(clock.cells[0]):  # Each subject starts on a day of its own.
         clock = replace(clock, numbers=clock.numbers - clock.numbers[firsts] // DAY * DAY)
     # What is fixed for each subject, such as its weight, is no channel.
-    traits = [
-        k for k, values in enumerate(body.numbers.T) if (values == values[firsts]).all() and np.ptp(values)
-    ]
+    columns = enumerate(np.nan_to_num(body.numbers).T)
+    traits = [k for k, values in columns if (values == values[firsts]).all() and np.ptp(values)]
     _, values = _series(names, body, [*timing, *keys, *traits])
     return [_signal(values[own], clock[own], name, {}) for name, own in zip(groups, rows, strict=True)]
 
@@ -71,10 +70,12 @@ def _long_form(names: list[str], body: Table) -> list[Image]:
 def _starts_with_times(names: list[str], body: Table) -> bool:
     """Whether a first column that is not headed as time holds times."""
     side, words = body[:, 0], [bare_word(name).rstrip("0123456789") for name in names[:2]]
-    if len(names) == 1 or not is_ordered(side) or words[0] == words[1] != "":
+    if len(names) == 1 or not is_ordered(side) or (words[0] == words[1] and all(names[:2])):
         return bool(usual_stem(side))
     values = f"the values from {side[:1].texts[0]} to {side[-1:].texts[0]}"
-    if not (is_even(side) or (any(names) and words[0] in INDEX_WORDS | SUBJECT_WORDS)):
+    is_index = any(names) and words[0] in INDEX_WORDS | SUBJECT_WORDS
+    stands_alone = len(body) > 7 and not any(map(is_ordered, body.T[1:]))
+    if not (is_even(side) or is_index or stands_alone):
         raise ambiguous(f"{values} are times or a series", "time", "True, or False (--no-time)")
     log.info("In a table, %s are taken for times.", values)
     return True

@@ -16,11 +16,12 @@ _SUBJECTS = "subject specimen individual participant patient series curve trial 
 SUBJECT_WORDS = {"id", "name"} | {word + end for word in _SUBJECTS.split() for end in ("", "id", "name")}
 INDEX_WORDS = {"", "index", "no", "nr", "n", "number", "obs", "row", "unnamed0"}
 LABEL_WORDS = SUBJECT_WORDS | {"class", "label", "group", "sex", "gender"}
-_TIMES = (
-    "t time timestamp timepoint timestep date datetime age frame sec second minute hour day week month year"
+_TIMES = "t time timestamp timepoint timestep date datetime age frame visit"
+_SPANS = "sec second minute hour day week month year"
+TIME_WORDS = {"ms"} | {word + end for word in f"{_TIMES} {_SPANS}".split() for end in ("", "s")}
+UNIT = re.compile(
+    r"[(\[].*[)\]]|[mcµμunk]?[msgv]|px|pixels?|sec|mins?|h|hrs?|days?|years?|deg|units?|%", re.IGNORECASE
 )
-TIME_WORDS = {"ms"} | {word + end for word in _TIMES.split() for end in ("", "s")}
-UNIT = re.compile(r"[(\[].*[)\]]|[mcµμunk]?[msgv]|px|pixels?|sec|min|h|years?|deg|units?|%", re.IGNORECASE)
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +89,7 @@ def bare_word(cell: str) -> str:
         if cell.isalnum()
         else re.findall(r"[^\W_]+", re.sub(r"[(\[].*[)\]]", "", cell).lower())
     )
-    filler = ("in", "coord", "coordinate", "pos", "position", "location")
+    filler = ("in", "coord", "coordinate", "pos", "position", "location", "no", "nr", "number")
     kept = [word for k, word in enumerate(words) if word not in filler and not (k and UNIT.fullmatch(word))]
     return "".join(kept or words)
 
@@ -123,6 +124,7 @@ def subjects(body: Table, keys: Iterable[int]) -> dict[str, np.ndarray]:
         joined = names[starts.searchsorted(finer, "right") - 1] + "/" + joined if any(names) else joined
         if len({*names} - {""}) < len({*joined}) <= len(body) / 2:
             starts, names = finer, joined
+            body.used.ravel()[body.places[:, key]] |= len(starts) > 1
     runs = defaultdict(list)
     for name, rows in zip(names, np.split(np.arange(len(body)), starts[1:]), strict=True):
         runs[name].append(rows)

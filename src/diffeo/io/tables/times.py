@@ -13,12 +13,14 @@ from diffeo.io.tables.table import Table
 CLOCK = re.compile(r"(\d+):(\d\d)(?::(\d\d))?([.,]\d+)?")
 DAY = 86_400
 _NUMBERED = re.compile(r"([^\W\d_]+)[ _=.]?(-?\d+(?:\.\d+)?)")
+_MEASURED = re.compile(r"^(-?\d+(?:\.\d+)?) ?(%|nm|m?s|sec|min|hr?|d|days?)$")  # As good as "time 12".
 _DATED = re.compile(r"\d+(:\d\d|[ ./-]\w+[ ./-]\d\d|-\d\d$).*")
 _DAY_FIRST = re.compile(r"^(\d\d?)[./-](\d\d?)[./-](\d{4})")
 
 
 def stem(cell: str) -> str:
     """The word before the number in "t12", "V3" or "age 1.25". For a date or a clock time, "date"."""
+    cell = _MEASURED.sub(r"time\1", cell)
     return "date" if _DATED.fullmatch(cell) else m[1].lower() if (m := _NUMBERED.fullmatch(cell)) else ""
 
 
@@ -32,8 +34,9 @@ def as_times(column: Table) -> Table:
     if not column.is_text.any():
         return column
     cells, found = column[column.is_filled].texts, column.numbers.copy()
-    if all(map(_NUMBERED.fullmatch, cells)) and len({*map(stem, cells)}) == 1:
-        found[column.is_filled] = [float(_NUMBERED.sub(r"\2", cell)) for cell in cells]
+    if (word := stem(cells[0])) not in ("", "date") and {*map(stem, cells)} == {word}:
+        if len({re.sub(r"[\d. -]", "", cell.lower()) for cell in cells}) == 1:  # Not 30 min, then 1 h.
+            found[column.is_filled] = [float(re.findall(r"-?\d+(?:\.\d+)?", cell)[0]) for cell in cells]
     elif all(map(CLOCK.fullmatch, cells)):
         seconds = np.array([_seconds(*CLOCK.findall(cell)[0]) for cell in cells])
         midnights = np.diff(seconds, prepend=seconds[0]) < -DAY / 2
