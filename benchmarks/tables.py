@@ -1,8 +1,7 @@
 """Large tables without gaps, against NumPy's reader, which is told where the numbers are."""
 
-from harness import best_time, main, show
-
 import tempfile
+from harness import best_time, main, show
 from pathlib import Path
 
 import numpy as np

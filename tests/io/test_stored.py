@@ -53,3 +53,14 @@ def test_a_version_1_warp_still_moves_a_coronal_slice(tmp_path):
     warp = diffeo.read(FOLDER / "version-1" / "cpab.diffeo").between(unplaced, unplaced)
     expected = warp.apply(diffeo.Image(values, unplaced))
     np.testing.assert_array_equal(warp.apply(diffeo.read(tmp_path / "slice.nii")), expected)
+
+
+def test_stored_headers_and_values_are_whole():
+    labels, shape = (diffeo.read(FOLDER / "version-2" / f"{name}.diffeo") for name in ("labels", "values"))
+    assert labels.header == {"labels": True, "time_step": 2.5}
+    np.testing.assert_array_equal(labels.grid.header["qform"], np.eye(4))
+    np.testing.assert_array_equal(shape.point_data["thickness"], np.linspace(0, 10, 50)[:8])
+    assert (shape.cell_data["part"].tolist(), shape.roles) == (
+        ["left", "right"],
+        {"point_scalars": "thickness"},
+    )

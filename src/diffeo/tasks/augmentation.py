@@ -77,9 +77,7 @@ class Augmentation(Storable, kind="augmentation"):
             moved = np.concatenate(parts).reshape(n, -1, *grid.shape)
             if not isinstance(given[0], Image):
                 return moved[:, 0]
-            return [
-                things[source].with_moved(row, grid) for source, row in zip(sources, moved, strict=True)
-            ]
+            return [things[source].with_moved(row, grid) for source, row in zip(sources, moved, strict=True)]
 
         moved_maps = maps and warped(label_maps, maps, "labels")
         return Augmented(warped(images, originals, "linear"), classes[sources], moved_maps, sources)

@@ -65,6 +65,18 @@ def makers():
     return {
         "image": lambda: diffeo.Image(images[0].array, diffeo.Grid.from_axes(x[:10] ** 2, x[:9])),
         "shape": lambda: diffeo.Shape(corners, [[0, 1], [1, 5]], "abcdefgh"),
+        "labels": lambda: diffeo.Image(
+            (radii < 3).astype(np.uint8),
+            grid.replace(frame="lps", header={"qform": np.eye(4)}),
+            header={"labels": True, "time_step": 2.5},
+        ),
+        "values": lambda: diffeo.Shape(
+            corners,
+            [[0, 1], [1, 5]],
+            point_data={"thickness": x[:8]},
+            cell_data={"part": ["left", "right"]},
+            roles={"point_scalars": "thickness"},
+        ),
         "lddmm": lambda: warp(lddmm).at(0.5).inverse,
         "cpab": lambda: warp(cpab).between(grid, grid),
         "staged_cpab": lambda: warp(StagedCPAB(cpab, 2)),
@@ -82,6 +94,9 @@ def makers():
         "augmentation": lambda: diffeo.learn_augmentation(images, [0, 0, 0], lddmm),
         "curve": lambda: diffeo.fit_monotone(x, np.tanh(x - 5) + 0.1 * np.cos(9 * x), cells=8),
         "distribution": lambda: diffeo.fit_distribution(5 + 2 * np.sin(x**2), cells=8),
+        "far_modes": lambda: diffeo.fit_distribution(
+            np.r_[5 + 2 * np.sin(x**2), 1000 + np.cos(x**2)], cells=8
+        ),
     }
 
 
