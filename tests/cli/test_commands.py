@@ -190,3 +190,11 @@ def test_help_loads_no_compiler():
     code = "import sys, diffeo.cli; diffeo.cli.main(['atlas', '--help']); print(*sys.modules)"
     words = subprocess.check_output([sys.executable, "-c", code], encoding="utf-8").split()
     assert "--max-points" in words and not {"numba", "scipy", "matplotlib", "nibabel"} & set(words)
+
+
+def test_floats_that_are_moved_onto_a_picture_are_not_rounded(run, blobs):
+    moving = diffeo.read(blobs / "blob1.png")
+    diffeo.write("moving.tif", moving.replace(array=moving.array.astype(np.float32) / 7))
+    run(f"register moving.tif {blobs}/blob2.png --iterations 5 -o out")
+    expected = diffeo.read("out/warp.diffeo").apply(diffeo.read("moving.tif"))
+    np.testing.assert_array_equal(diffeo.read("out/warped.tif"), expected)

@@ -219,3 +219,7 @@ def test_labels_that_start_again_divide_specimens(saved):
 
 def test_a_last_missing_landmark_is_no_note(saved):
     assert diffeo.read(saved("name,x,y\nnose,1,2\nchin,3,5\nleft ear,NA,NA\n")).labels[-1] == "left ear"
+
+
+def test_a_remark_is_no_summary(saved):
+    assert diffeo.read(saved("time,v,remark\n0,1,\n1,5,max\n2,3,\n3,2,mean\n")).array.tolist() == [1, 5, 3, 2]

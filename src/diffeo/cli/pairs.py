@@ -9,6 +9,7 @@ from diffeo.cli.output import ResultFolder
 from diffeo.cli.writing import in_type_of, suffix_like, write_like, write_map
 from diffeo.data.coerce import Data
 from diffeo.data.image import Image
+from diffeo.io.formats import PICTURES, format_of
 
 Family = Literal["auto", "lddmm", "cpab", "rigid", "similarity", "affine"]
 
@@ -131,4 +132,7 @@ def posterior(
 
 def _write_warped(stem: Path, warped: Data, moving: Data, paths: tuple[Path, Path]) -> None:
     # A warped image lies on the fixed one's grid, which that one's format can hold.
-    write_like(stem, in_type_of(warped, moving), paths[isinstance(warped, Image)])
+    model = paths[isinstance(warped, Image)]
+    if isinstance(moving, Image) and moving.array.dtype.kind == "f" and format_of(model) is PICTURES:
+        model = model.with_suffix(".tif")  # Grey levels would round its values.
+    write_like(stem, in_type_of(warped, moving), model)
