@@ -49,6 +49,7 @@ def test_missing_landmarks_keep_their_place(saved):
     [
         "specimen,landmark,x,y\na,1,1,2\na,2,3,4\nb,1,5,6\nb,2,7,8",
         "id,sex,age,x1,y1,x2,y2\na,f,3,1,2,3,4\nb,m,4,5,6,7,8",
+        "id,x10,y10,x2,y2\na,3,4,1,2\nb,7,8,5,6",
         "name,nose_x,nose_y,ear_x,ear_y\na,1,2,3,4\nb,5,6,7,8",
     ],
 )
@@ -83,16 +84,16 @@ def test_a_first_column_of_classes_or_numbers_is_no_sample(saved, first):
     np.testing.assert_array_equal(diffeo.read_many(saved([header, *rows])), CURVES)
 
 
-@pytest.mark.parametrize("timed", [False, True])
-def test_uneven_ages_are_not_guessed_among_heights_that_also_rise(saved, rng, timed):
+def test_uneven_ages_are_not_guessed_among_heights_that_also_rise(saved, rng):
     ages = np.array([1, 1.25, 1.5, 2, 3, 4, 6, 8, 12, 18])
     heights = (70 * ages**0.3 * rng.uniform(0.9, 1.1, (6, 1))).round(1)
-    path = saved([ages] * timed + [*heights])
+    np.testing.assert_array_equal(diffeo.read_many(saved(heights), layout="rows"), heights)
+    path = saved([ages, *heights])
     with pytest.raises(InputError, match=r"ambiguous.*time="):
         diffeo.read_many(path, layout="rows")
-    signals = diffeo.read_many(path, layout="rows", time=timed)
+    signals = diffeo.read_many(path, layout="rows", time=True)
     np.testing.assert_array_equal(signals, heights)
-    assert signals[0].bounds.tolist() == [[1, 18] if timed else [0, 9]]
+    assert signals[0].bounds.tolist() == [[1, 18]]
 
 
 def test_a_last_column_of_text_is_no_sample(saved):

@@ -62,6 +62,7 @@ def read_labels(
             for k, name in enumerate(headings)
             if k != named and not (k == 0 and bare_word(name) in INDEX_WORDS)
         ]
+        others = [k for k in others if k in headed(headings, {"group", "class"})] or others
         if column is None and len(others) != 1:
             raise InputError(
                 f"It has the columns {listed(headings, 10)}. Name the one with the labels (--column)."

@@ -128,6 +128,8 @@ def _points(words: list[str]) -> dict[str, list[int]]:
         points = points or {
             name: [at[a] for a in sorted(at)] for name, at in found.items() if {*"xy"} <= {*at}
         }
+    if all(map(str.isdecimal, points)):  # Sorting the headings puts x10 before x2.
+        points = dict(sorted(points.items(), key=lambda point: int(point[0])))
     if len({*map(len, points.values())}) > 1:
         raise InputError("Only some of its landmarks have a column for z.")
     return points

@@ -100,7 +100,7 @@ def split_samples(table: Table, is_down: bool, header: bool | None) -> tuple[lis
         raise InputError("It holds no samples in this layout.")
     is_odd[span(is_sample)] = False  # Among the samples, it is a fault to report.
     if header is None and bare_word(side.cells[0]) not in TIME_WORDS:
-        first = np.flatnonzero(is_sample)[:5]
+        first = np.flatnonzero(is_sample)[:100]
         is_beside = side.is_text[first[0]] or describes[0] or (is_even(side) and len(table.T) > 1)
         describes[first[0]] = _holds_codes((rest if is_beside else table)[first])
     margin = (row.texts for row in table[describes | is_odd]) if (describes | is_odd).any() else ()
@@ -111,11 +111,12 @@ def split_samples(table: Table, is_down: bool, header: bool | None) -> tuple[lis
 
 def _holds_codes(top: Table) -> bool:
     """Whether the first row numbers or classifies the series: whole numbers that they do not run on from."""
-    first, below = top.numbers[0], top.numbers[1:]
-    is_unlike = len(top) > 2 and ((below % 1 > 0).mean() > 0.5 or (first[0] == 0 and counts_up(first)))
+    first, below = top.numbers[0], top.numbers[1:5]
+    is_counted = counts_up(first) and (first[0] == 0 or len(first) > 3)
+    is_unlike = len(top) > 2 and ((top.numbers % 1 > 0).mean() > 0.25 or is_counted)
     if not (is_unlike and (first % 1 == 0).all() and np.ptp(first)):
         return False
-    jump, *steps = np.sqrt(np.mean(np.nan_to_num(np.diff(top.numbers, axis=0)) ** 2, axis=1))
+    jump, *steps = np.sqrt(np.mean(np.nan_to_num(np.diff(top.numbers[:5], axis=0)) ** 2, axis=1))
     # In rough series no step stands out, and then the way that the numbers are written decides.
     is_rough = max(steps) > np.nanstd(below) / 2
     return jump > 2 * max(steps) or (is_rough and not any(re.search(r"\.0+$", c) for c in top[0].texts))

@@ -76,6 +76,11 @@ def _starts_with_times(names: list[str], body: Table) -> bool:
     is_index = any(names) and words[0] in INDEX_WORDS | SUBJECT_WORDS
     stands_alone = len(body) > 7 and not any(map(is_ordered, body.T[1:]))
     if not (is_even(side) or is_index or stands_alone):
+        # Growth curves and decays are in order too, but each of those resembles the others.
+        whole = body.numbers[body.is_number.all(axis=1)]
+        own, *others = np.linalg.norm(whole.T - np.median(whole, axis=1), axis=1)
+        if len(others) > 1 and own < 2 * max(others):
+            return False
         raise ambiguous(f"{values} are times or a series", "time", "True, or False (--no-time)")
     log.info("In a table, %s are taken for times.", values)
     return True
