@@ -1,4 +1,5 @@
 import csv
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -69,6 +70,15 @@ def test_an_atlas_hands_over_its_warps(run, atlas_folder):
     np.testing.assert_array_equal(diffeo.read("j.tif"), atlas.warps[2].jacobian_map())
     run(f"animate {atlas_folder} -o mode.gif")
     assert PIL.Image.open("mode.gif").n_frames > 5
+
+
+def test_a_folder_with_an_atlas_and_a_warp_stands_for_the_atlas(run, atlas_folder):
+    shutil.copytree(atlas_folder, "both")
+    diffeo.write("both/warp.diffeo", diffeo.read("both/atlas.diffeo").warps[0])
+    run("sample both -n 2 -o drawn")
+    assert len([*Path("drawn").glob("sample-*")]) == 2
+    assert "--subject" in run("export both -o field.nii.gz", 1).err
+    assert "atlas.diffeo: atlas" in run("info both").out
 
 
 def test_a_folder_goes_to_the_template_by_each_subjects_warp(run, atlas_folder, blobs):

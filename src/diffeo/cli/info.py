@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import diffeo
-from diffeo.cli import options
+from diffeo.cli import inputs, options
 from diffeo.data.grid import Grid
 from diffeo.data.image import Image
 from diffeo.data.shape import Shape
@@ -27,8 +27,8 @@ def info(files: list[Path], /, *, reading: options.Reading = options.DEFAULT_REA
         files: Data, warps or results, or their folders.
     """
     for given in files:
-        results = (given / name for name in ("atlas.diffeo", "warp.diffeo"))
-        path = next((result for result in results if result.exists()), given)
+        result = inputs.result_file(given)
+        path = result if result.exists() else given
         thing = _read(path, reading)
         title = f"{len(thing)} subjects" if isinstance(thing, list) else getattr(thing, "kind", "values")
         print(f"{path}: {title}")

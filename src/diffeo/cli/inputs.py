@@ -68,7 +68,8 @@ def result_file(path: Path) -> Path:
     """The file itself, or the main result in a command's folder."""
     if not path.is_dir():
         return path
-    return path / ("warp.diffeo" if (path / "warp.diffeo").exists() else "atlas.diffeo")
+    results = path / "atlas.diffeo", path / "warp.diffeo"
+    return next(filter(Path.exists, results), results[0])
 
 
 def atlas(path: Path) -> Any:
