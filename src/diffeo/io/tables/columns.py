@@ -49,7 +49,8 @@ def read_labels(
         table = read_cells(Path(path), Options(**options), keeps_texts=True)
         table = table[:, table.is_filled.any(axis=0)][table.is_filled.any(axis=1)]
         known = {_composed(name): name for name in subjects}
-        keys = [[_subject_in(cell, known) for cell in cells.texts] for cells in table.T]
+        subject_in = {cell: _subject_in(cell, known) for cell in {*table.texts}}
+        keys = [[subject_in[cell] for cell in cells.texts] for cells in table.T]
         first = np.argmax(np.any(np.array(keys, bool), axis=0) & (table.is_filled.sum(axis=1) > 1))
         words = {*LABEL_WORDS, bare_word(column or "id")}
         header = max(
@@ -68,10 +69,11 @@ def read_labels(
                 f"It has the columns {listed(headings, 10)}. Name the one with the labels (--column)."
             )
         cells = table[:, _column(headings, column) if column else others[0]]
-        spellings: dict[str | float, str] = {}
-        labels: dict[str, set[str]] = {name: set() for name in subjects if name in keys[named]}
+        spellings: dict[str, str] = {}
+        labels: dict[str, set[str]] = {name: set() for name in keys[named] if name is not None}
+        has_signs = "+" in cells.texts
         for name, cell, number in zip(keys[named], cells.texts, cells.numbers, strict=True):
-            if name is not None and not _NO_LABEL.fullmatch(cell) and (cell != "-" or "+" in cells.texts):
+            if name is not None and not _NO_LABEL.fullmatch(cell) and (cell != "-" or has_signs):
                 labels[name].add(
                     spellings.setdefault(_gist(cell), cell) if number % 1 != 0 else f"{number:.0f}"
                 )
@@ -110,7 +112,8 @@ def _gist(label: str) -> str:
 def _subject_in(cell: str, subjects: dict[str, str]) -> str | None:
     """The subject that a cell names: as it is, or as a file, with its folder if that tells it apart."""
     path = Path(_composed(cell).replace("\\", "/"))
-    readings = _composed(cell), f"{path.parent.name}/{name_of(path)}", name_of(path)
+    stem = name_of(path)
+    readings = _composed(cell), f"{path.parent.name}/{stem}", stem
     return next((subjects[name] for name in readings if name in subjects), None)
 
 
