@@ -112,7 +112,7 @@ class ResultFolder:
             for name, entry in record.read(self.path).items()
             if entry[0] == self._command
             and any(map(pattern.match, (name, formats.name_of(self.path / name))))
-            if self._is_intact(name, entry)
+            and self._is_intact(name, entry)
         }
 
     def _is_intact(self, name: str, entry: list[str]) -> bool:

@@ -17,6 +17,7 @@ from diffeo.cli.writing import in_type_of, write_like
 from diffeo.data import checks
 from diffeo.data.coerce import Data
 from diffeo.data.grid import Grid
+from diffeo.data.labels import label_interpolation
 from diffeo.data.shape import Shape
 from diffeo.errors import InputError
 from diffeo.io import formats
@@ -94,9 +95,8 @@ def apply(
             if isinstance(item, Shape) and found.ndim == 3 and "space" in item.header:
                 item = in_three_dimensions(item)  # A mesh file's curve in the plane z = 0 was read as 2D.
             item, grid = inputs.at_source(item, source, found), wanted and _placed(wanted, found.destination)
-            # A vote in each channel could put together a colour that no label has.
-            for_labels = "labels" if getattr(item, "n_channels", 1) == 1 else "nearest"
-            return in_type_of(found.apply(item, grid, for_labels if labels else interpolation), item)
+            chosen = label_interpolation(getattr(item, "n_channels", 1)) if labels else interpolation
+            return in_type_of(found.apply(item, grid, chosen), item)
 
         def all_moved(source: Path, target: Path | None = None) -> Any:
             items = _items(source, result, which, reading)

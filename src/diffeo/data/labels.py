@@ -17,10 +17,13 @@ _EDGES = 128  # So many are enough to judge by.
 
 
 def interpolation_for(image: Image) -> str:
-    """How to read `image` when nobody says. A vote in each channel could make up a colour."""
-    if not is_label_map(image):
-        return "linear"
-    return "labels" if image.n_channels == 1 else "nearest"
+    """How to read `image` when nobody says."""
+    return label_interpolation(image.n_channels) if is_label_map(image) else "linear"
+
+
+def label_interpolation(n_channels: int) -> str:
+    """A vote in each of several channels could put together a colour that no label has."""
+    return "labels" if n_channels == 1 else "nearest"
 
 
 def is_label_map(image: Image) -> bool:

@@ -15,13 +15,13 @@ from diffeo.errors import InputError
 from diffeo.io.atomic import buffered
 from diffeo.io.images import tiff_colours
 from diffeo.io.images.pictures import TURNED, rows_first
-from diffeo.io.images.tiff_calibration import calibration_options, read_calibration
+from diffeo.io.images.tiff_calibration import TAG_UNITS, calibration_options, read_calibration
+from diffeo.io.images.units import millimetres
 from diffeo.io.reading import Options, check_size, check_stored, listed
 
 _AXES = "TCZYXS"  # Times, channels, pages, rows, columns, and a pixel's samples.
 _DIALECT_AXES = "TZCYXS"  # ImageJ's order, which OME takes too.
 _EXTRAS = ("label", "macro", "thumbnail", "overview")  # What slide scanners add.
-_MILLIMETRES = {2: 25.4, 3: 10.0}  # By the resolution's unit.
 
 
 def read(path: Path, options: Options) -> list[Data]:
@@ -119,7 +119,7 @@ def _as_itk_reads(page: Any, orientation: int, shape: tuple[int, ...], depth: fl
         return {"itk_world": TURNED}
     if shape[0] * shape[1] > 1:
         return {"itk_world": "ITK takes a TIFF's channels and times for slices"}
-    unit = _MILLIMETRES.get(page.resolutionunit) if "XResolution" in page.tags else None
+    unit = millimetres(TAG_UNITS.get(page.resolutionunit, "")) if "XResolution" in page.tags else None
     sizes = [unit / density if unit and density > 0 else 1.0 for density in page.resolution]
     sizes += [1 / depth] * (shape[2] > 1)
     return {} if set(sizes) == {1} else {"itk_world": np.diag([*sizes, 1.0])}

@@ -13,7 +13,7 @@ from diffeo.data.image import Image
 from diffeo.io.images.pictures import is_turned
 from diffeo.io.images.units import converted, millimetres
 
-_TAG_UNITS = {2: "inch", 3: "cm"}
+TAG_UNITS = {2: "inch", 3: "cm"}
 _OME_LENGTHS = {millimetres(unit): unit for unit in ("pm", "Å", "nm", "µm", "mm", "cm", "in", "m")}
 _OME_TIMES = {"s": "sec", "ms": "msec", "µs": "usec", "min": "min", "h": "hour"}
 # How ImageJ shows the channels, and its map from stored levels to real values.
@@ -30,7 +30,7 @@ def calibration_options(image: Image, dialect: str, axes: str) -> tuple[dict[str
     header, (sizes, unit) = image.header, _sizes(image.grid)
     options: dict[str, Any] = {}
     if unit or sizes[0] != sizes[1]:
-        tag_unit = next((code for code, name in _TAG_UNITS.items() if name == unit), 1)
+        tag_unit = next((code for code, name in TAG_UNITS.items() if name == unit), 1)
         options = {"resolution": (1 / sizes[0], 1 / sizes[1]), "resolutionunit": tag_unit}
     else:
         sizes = sizes / sizes[0]
@@ -57,7 +57,7 @@ def _sizes(grid: Grid) -> tuple[np.ndarray, str]:
 
 def _from_tags(file: Any) -> tuple[dict[str, Any], dict[str, Any], float]:
     page, metadata = file.pages.first, file.imagej_metadata or (file.shaped_metadata or [{}])[0]
-    unit = str(metadata.get("unit") or _TAG_UNITS.get(page.resolutionunit, ""))
+    unit = str(metadata.get("unit") or TAG_UNITS.get(page.resolutionunit, ""))
     unit = "" if unit.startswith("pixel") or "XResolution" not in page.tags else unit
     x, y = (1 / density if 0 < density < np.inf else 1.0 for density in page.resolution)
     # ImageJ leaves out a spacing of one unit.

@@ -46,7 +46,7 @@ def _block(table: Table) -> Table:
         first += 1  # It counts the points, as in elastix.
     fullest = np.flatnonzero(2 * filling * numeric >= (filling * numeric).max())
     start = margins.header_row(table[:first], fullest)
-    end = first + margins.without_footer(table[first:], numeric, is_data[first:])
+    end = first + margins.footer_start(table[first:], numeric, is_data[first:])
     kept = np.zeros(len(table), bool)
     kept[start:end] = True
     for k in odd[odd > start]:

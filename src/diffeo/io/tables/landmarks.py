@@ -6,6 +6,7 @@ import numpy as np
 
 from diffeo.data.shape import Shape
 from diffeo.errors import InputError
+from diffeo.io.medical import RAS_TO_LPS
 from diffeo.io.reading import Options
 from diffeo.io.tables.block import split_header
 from diffeo.io.tables.table import (
@@ -80,7 +81,7 @@ def shapes(table: Table, options: Options) -> list[Shape]:
     others = [k for k in range(len(names)) if k not in columns and filled.is_filled[:, k].any()]
     # Where rows are known by their place alone, an empty one is a missing point.
     body = filled if len(points) > 1 or filled.is_filled[:, others].all(axis=0).any() else body
-    values = body.values(np.s_[:, columns]) * ([-1, -1, 1] if axes == ("r", "a", "s") else 1)
+    values = body.values(np.s_[:, columns]) * (RAS_TO_LPS.diagonal()[:3] if axes == ("r", "a", "s") else 1)
     worded = [k for k in others if body.is_text[:, k].all()]
     keys = sorted(
         headed(names, SUBJECT_WORDS), key=lambda k: (words[k] in ("id", "name"), len(run_starts(body[:, k])))

@@ -31,9 +31,9 @@ def in_columns(table: Table) -> bool:
         and usual_stem(side) != "date"
     ):
         return False
-    lists_subjects &= bool(top.is_text.all())
+    has_named_rows = lists_subjects and bool(top.is_text.all())
     for clue in (_is_lone_series, _has_times, _has_finer_times, _has_names, _is_smooth):
-        down, across = clue(table), clue(table.T) or (clue is _has_names and lists_subjects)
+        down, across = clue(table), clue(table.T) or (clue is _has_names and has_named_rows)
         if down != across:
             if clue is _is_smooth:
                 log.info("Judging by its values, a table's series are its %s.", "columns" if down else "rows")

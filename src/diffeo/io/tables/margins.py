@@ -45,8 +45,8 @@ def gives_units(row: Table) -> bool:
     return len(cells) > 0 and all(cell == "-" or UNIT.fullmatch(cell) for cell in cells[int(is_labelled) :])
 
 
-def without_footer(rows: Table, numeric: np.ndarray, is_data: np.ndarray) -> int:
-    """How many of the `rows` are left without the notes and the summaries at their end."""
+def footer_start(rows: Table, numeric: np.ndarray, is_data: np.ndarray) -> int:
+    """Where the notes and the summaries at the end of the `rows` begin."""
     end = len(rows)
     while end > 1 and _ends_in_note(rows[:end], numeric, is_data[end - 1]):
         end -= 1

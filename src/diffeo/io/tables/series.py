@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from diffeo.data.elements import starts_of
 from diffeo.data.grid import Grid
 from diffeo.data.image import Image
 from diffeo.errors import InputError
@@ -54,7 +55,7 @@ def _long_form(names: list[str], body: Table) -> list[Image]:
     if "" in (groups := subjects(body, keys)) or (len(groups) == 1 and runs_once):
         return []
     sizes = np.array([*map(len, groups.values())])
-    order, starts = np.concatenate([*groups.values()]), sizes.cumsum() - sizes
+    order, starts = np.concatenate([*groups.values()]), starts_of(sizes)
     body = body if counts_up(order) else body[order]
     rows, firsts = [*map(slice, starts, starts + sizes)], np.repeat(starts, sizes)
     clock = _clock(names, body, timing, rows[sizes.argmax()])
@@ -100,7 +101,7 @@ def _clock(names: list[str], body: Table, timing: list[int], own: slice) -> Tabl
         odd = np.array([as_times(clock[k : k + 1]).is_text[0] for k in range(len(clock))])
         cause = f"for a time. Write a number, a date such as 2024-01-31, or a time such as 23:30; {_UNTIMED}"
         raise clock.fault(odd if odd.any() else clock.is_text, cause)
-    clock.values()
+    clock.values()  # Marks the times as taken.
     return clock
 
 
